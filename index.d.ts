@@ -34,6 +34,8 @@ export declare class LaunchState {
   get isChild(): boolean
   /** The value of the job variable, if this Pi runs an attempt of a job. */
   get job(): string | null
+  /** The value of the retries variable, under `--retries`. */
+  get retries(): string | null
   get expectedSession(): string | null
   /** Returns the changes that the gate must apply to `process.env`. */
   getEnvChanges(): Array<EnvChange>

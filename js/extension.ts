@@ -7,6 +7,7 @@ import { closeGates } from "./gate/close.js";
 import { getOrCreateGate } from "./gate/gates.js";
 import { type GateHost, installRetryGate } from "./gate/index.js";
 import { createFailedLaunch, isRunCommand } from "./gate/variables.js";
+import { installRetries } from "./retries/index.js";
 import { installScriptHooks } from "./script/index.js";
 
 /** The gate as a Pi extension: `pi --extension <this file>`. */
@@ -15,6 +16,7 @@ export default function retryGate(pi: GateHost): void {
   const gate = getOrCreateGate("");
   if (!gate) closeIfInSeat(url.fileURLToPath(import.meta.url));
   installRetryGate(pi, { piVersions: "verified" });
+  if (gate?.launch.retries) installRetries(pi, gate.launch.retries);
   if (gate && (isRunCommand(gate.launch) || gate.launch.job)) {
     installScriptHooks(pi, gate, gate.launch.job || null);
   }

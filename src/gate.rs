@@ -51,6 +51,12 @@ impl LaunchState {
         self.0.job.as_deref()
     }
 
+    /// The value of the retries variable, under `--retries`.
+    #[napi(getter, js_name = "retries")]
+    pub fn get_retries(&self) -> Option<&str> {
+        self.0.retries.as_deref()
+    }
+
     #[napi(getter, js_name = "expectedSession")]
     pub fn get_expected_session(&self) -> Option<&str> {
         self.0.expected_session.as_deref()

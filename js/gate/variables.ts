@@ -50,6 +50,7 @@ export function createFailedLaunch(seatDir: string, isUnderRun: boolean, error: 
     kind: isUnderRun ? "pinned" : "supervised",
     isChild: seatPid !== undefined && seatPid !== String(process.pid),
     job: null,
+    retries: null,
     expectedSession: session ?? null,
     check: throwError,
     followPackages: throwError,

@@ -38,7 +38,7 @@ export async function saveFailure(
     isAwsRetry(response.api, error, httpResponses) || (await isTransient(response)) === true;
   const failure = { sessionId, time, model, transient, attempt, ...retryInfo };
   appendFailureEntry(tracker, failure);
-  return { failure, error, wasAborted, systemPrompt };
+  return { failure, error, isRetryable: transient, wasAborted, systemPrompt };
 }
 
 /** Makes `failed` the failure of the latest run, and schedules its report. */

@@ -26,7 +26,7 @@ export function getExitStatus(stopReason: StopReason | undefined, piStatus: numb
   if (piStatus > EXIT_FAILURE) return piStatus;
   switch (stopReason?.type) {
     case "failure":
-      return stopReason.failedRun.failure.transient ? EX_TEMPFAIL : EXIT_FAILURE;
+      return stopReason.failedRun.isRetryable ? EX_TEMPFAIL : EXIT_FAILURE;
     case "signal":
       return (
         SIGNAL_STATUS_BASE +

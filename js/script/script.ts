@@ -11,6 +11,7 @@ import {
   getRecentHistory,
   isDisposed,
 } from "../pi/api.js";
+import { findBlockingFailure, findFinalFailure } from "../recovery/final-failure.js";
 import type { GateState, Tracker } from "../recovery/tracker.js";
 import { appendErrorCode, logError, logWarning, writeLine } from "../stderr.js";
 import { classifyTurn } from "../turn/outcome.js";
@@ -76,8 +77,7 @@ export class Script {
 
   /** Stops if a request has failed for good. Pi can still recover from an overflow in a turn. */
   checkFailures(): void {
-    const { failures, failed } = this.session.tracker.turn;
-    const failedRun = failures[0] ?? (failed?.failure.transient ? failed : undefined);
+    const failedRun = findBlockingFailure(this.session.tracker);
     if (failedRun) this.stop({ type: "failure", failedRun });
   }
 
@@ -87,7 +87,8 @@ export class Script {
     if (!this.hasUncheckedTurn) return;
     this.hasUncheckedTurn = false;
     const { tracker, manager } = this.session;
-    if (tracker.turn.failed) this.stop({ type: "failure", failedRun: tracker.turn.failed });
+    const failedRun = findFinalFailure(tracker);
+    if (failedRun) this.stop({ type: "failure", failedRun });
     if (classifyTurn(getRecentHistory(manager)) !== "answered") this.stop({ type: "unanswered" });
   }
 

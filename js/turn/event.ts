@@ -8,6 +8,8 @@ export interface FailedRun {
   failure: Failure;
   /** The `errorMessage` of the response. */
   error: string;
+  /** Whether a later request can succeed: the failure is transient, or a limit that resets. */
+  isRetryable: boolean;
   /** Whether the run's abort signal had fired, although the response is an error. */
   wasAborted?: boolean;
   /** The system prompt of the failed request. */

@@ -113,7 +113,11 @@ function getChanges(state: TurnState, event: TurnEvent): StateChanges {
     case "agent_settled":
       if (!event.aborted || !failed?.wasAborted) return endTurn(state);
       // Pi does not retry an error that an abort caused.
-      return endTurn(state, { ...failed, failure: { ...failed.failure, transient: false } });
+      return endTurn(state, {
+        ...failed,
+        isRetryable: false,
+        failure: { ...failed.failure, transient: false },
+      });
     case "before_agent_start":
       return endTurn(state);
     case "idle":

@@ -12,6 +12,7 @@ use pi_retry_control_core::error::{Error, Result};
 use pi_retry_control_core::node::env::{CLI_MARKER, ProcessEnv, VISITED_WRAPPERS};
 use pi_retry_control_core::pi::program::{Program, find_program};
 use pi_retry_control_core::release::{self, wrapper};
+use pi_retry_control_core::retry::options::RetryOptions;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::addon::find_addon;
@@ -41,7 +42,7 @@ pub struct SeatArgs {
 }
 
 pub struct Launch {
-    /// Starts Pi, with `exec` or `spawn`.
+    /// Starts Pi.
     pub command: Command,
     /// The seat is in use until this descriptor and Pi's copy of it are closed.
     seat_lock: Option<OwnedFd>,
@@ -71,6 +72,7 @@ pub fn prepare_launch(
     seat: &SeatArgs,
     pi_args: &[OsString],
     job: Option<String>,
+    retries: Option<RetryOptions>,
 ) -> Result<Launch> {
     let program = find_program(&seat.pi.path)?;
     let mut launch = Launch { command: create_command(&program), seat_lock: None };
@@ -91,7 +93,8 @@ pub fn prepare_launch(
         return Ok(launch);
     }
 
-    let options = RunOptions { name: seat.name.clone(), uid: seat.uid.clone(), addon_path, job };
+    let options =
+        RunOptions { name: seat.name.clone(), uid: seat.uid.clone(), addon_path, job, retries };
     let prepared = run::prepare_run(&options, pi_args, &ProcessEnv, &mut log_warning)?;
     launch.command.args(prepared.args);
     for (variable, value) in prepared.env_changes {

@@ -31,11 +31,11 @@ pub struct RunArgs {
     job: JobArgs,
 }
 
-/// Without `--retries`, replaces this process with Pi, so nothing needs forwarding.
+/// Replaces this process with Pi, so nothing needs forwarding.
 pub fn run_pi(RunArgs { seat, job, mut pi_args }: RunArgs) -> Result<ExitCode> {
-    if job.is_job() && !is_nested_run(&pi_args)? {
+    if job.is_job(&pi_args) && !is_nested_run(&pi_args)? {
         return run_job(&job, &seat, pi_args);
     }
     insert_checkpoints(&mut pi_args);
-    Err(prepare_launch(&seat, &pi_args, None)?.exec())
+    Err(prepare_launch(&seat, &pi_args, None, job.get_retry_options())?.exec())
 }

@@ -62,7 +62,7 @@ pub fn check_unfinished_jobs() -> Option<Warning> {
 }
 
 /// Returns the start of a provider's error `message`, escaped.
-pub(super) fn summarize_error(message: &str) -> String {
+fn summarize_error(message: &str) -> String {
     match message.char_indices().nth(MAX_ERROR_CHARS) {
         Some((end, _)) => escape_text(&message[..end]) + "...",
         None => escape_text(message),

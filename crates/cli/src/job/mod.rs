@@ -1,20 +1,18 @@
 //! The job options of `run`, and the subcommands `jobs`, `resume` and `abandon`.
 
-mod attempt;
 pub mod commands;
 pub mod list;
-mod models;
-mod retry_loop;
 mod run;
-mod signals;
 mod stdin;
-mod wait;
 
+use std::ffi::OsString;
 use std::time::Duration;
 
+use pi_retry_control_core::job::Job;
+use pi_retry_control_core::pi::arguments::parse_arguments;
 use pi_retry_control_core::retry::duration::parse_duration;
+use pi_retry_control_core::retry::options::{RetryOptions, RetryTime};
 
-use self::models::ModelName;
 pub use self::run::run_job;
 
 #[derive(clap::Args)]
@@ -34,14 +32,26 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
-    pub fn is_job(&self) -> bool {
-        self.job.is_some() || self.resume_failed || self.retry.retries.is_some()
+    /// `--retries` alone makes a job in print and JSON mode, if every attempt can open its session.
+    pub fn is_job(&self, pi_args: &[OsString]) -> bool {
+        let parsed = parse_arguments(pi_args);
+        let is_script = ["-p", "--print"].iter().any(|name| parsed.has_flag(name))
+            || parsed.get_flag_value("--mode").is_some_and(|mode| mode == "json");
+        let has_unstable_session =
+            ["--continue", "-c", "--no-session", "--fork"].iter().any(|name| parsed.has_flag(name));
+        let is_implied = self.retry.retries.is_some() && is_script && !has_unstable_session;
+        self.job.is_some() || self.resume_failed || is_implied
+    }
+
+    /// Returns the options of `--retries` for a run that is not a job.
+    pub fn get_retry_options(&self) -> Option<RetryOptions> {
+        self.retry.create_options(None, None)
     }
 }
 
 #[derive(clap::Args)]
 struct RetryArgs {
-    /// Make up to N further attempts after consecutive transient failures or usage limits
+    /// Retry up to N consecutive transient failures or usage limits
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
 
@@ -52,7 +62,32 @@ struct RetryArgs {
 
     /// Retry on this model while the others are backing off. Can be repeated
     #[arg(long = "fallback-model", value_name = "PROVIDER/MODEL", requires = "retries")]
-    fallback_models: Vec<ModelName>,
+    #[arg(value_parser = parse_model_name)]
+    fallback_models: Vec<String>,
+}
+
+impl RetryArgs {
+    /// Returns `None` without `--retries`. `job` is absent before the job's first attempt.
+    fn create_options(&self, job_id: Option<&str>, job: Option<&Job>) -> Option<RetryOptions> {
+        let failure = job.and_then(|job| job.failure.as_ref());
+        let recorded_retry_time = failure.and_then(|failure| {
+            Some(RetryTime { model: failure.model.clone()?, retry_at: failure.get_retry_at()? })
+        });
+        Some(RetryOptions {
+            max_retries: self.retries?,
+            max_wait: self.max_wait,
+            fallback_models: self.fallback_models.clone(),
+            job_id: job_id.map(String::from),
+            recorded_retry_time,
+        })
+    }
+}
+
+fn parse_model_name(text: &str) -> Result<String, &'static str> {
+    match text.split_once('/') {
+        Some((provider, id)) if !provider.is_empty() && !id.is_empty() => Ok(text.to_owned()),
+        _ => Err("expected PROVIDER/MODEL"),
+    }
 }
 
 fn parse_max_wait(text: &str) -> Result<Duration, &'static str> {

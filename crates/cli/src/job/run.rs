@@ -1,4 +1,4 @@
-//! Runs a job: prints its saved answer, makes one attempt, or starts the retry loop.
+//! Runs a job: prints its saved answer, or makes one attempt.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -8,7 +8,6 @@ use pi_retry_control_core::job::{Job, JobCommand, JobState, has_session_flag};
 use pi_retry_control_core::node::env::ProcessEnv;
 use pi_retry_control_core::pi::arguments::insert_flags;
 
-use super::retry_loop::RetryLoop;
 use super::stdin::{SavedStdin, StdinSource};
 use super::{JobArgs, RetryArgs};
 use crate::launch::{SeatArgs, prepare_launch};
@@ -29,15 +28,13 @@ pub(super) fn continue_job(
     retry: &RetryArgs,
     stdin: StdinSource,
 ) -> Result<ExitCode> {
-    if let Some(job) = command.find_job()?.filter(|job| job.state == JobState::Done) {
-        return print_saved_answer(command, &job, &SavedStdin::capture(stdin)?);
+    let job = command.find_job()?;
+    if let Some(job) = job.as_ref().filter(|job| job.state == JobState::Done) {
+        return print_saved_answer(command, job, &SavedStdin::capture(stdin)?);
     }
-    if let Some(max_retries) = retry.retries {
-        let stdin = SavedStdin::capture(stdin)?;
-        return RetryLoop::new(command, seat, retry, max_retries, stdin)?.run_attempts();
-    }
+    let retries = retry.create_options(Some(command.get_id()), job.as_ref());
     let attempt = command.prepare_attempt()?;
-    let mut launch = prepare_launch(seat, &attempt.arguments, Some(attempt.job_variable))?;
+    let mut launch = prepare_launch(seat, &attempt.arguments, Some(attempt.job_variable), retries)?;
     launch.command.stdin(stdin);
     Err(launch.exec())
 }

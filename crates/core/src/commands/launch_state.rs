@@ -18,7 +18,7 @@ use crate::node::env::{
 use crate::node::path::AbsolutePath;
 use crate::seat::SeatKind;
 use crate::seat::names::RUN_LOCK;
-use crate::seat::variables::{self, CALLER_ENV, EnvChanges, FAILURES_FILE, JOB, LOCK_FD};
+use crate::seat::variables::{self, CALLER_ENV, EnvChanges, FAILURES_FILE, JOB, LOCK_FD, RETRIES};
 
 pub struct LaunchState {
     pub seat_dir: String,
@@ -26,6 +26,7 @@ pub struct LaunchState {
     /// True if this Pi inherited the environment of a seat's Pi, as a subagent does.
     pub is_child: bool,
     pub job: Option<String>,
+    pub retries: Option<String>,
     pub expected_session: Option<String>,
     /// What the gate must apply to the environment once it has read this state.
     pub env_changes: EnvChanges,
@@ -63,7 +64,7 @@ impl LaunchState {
                 Some(caller_env) => variables::get_restore_changes(caller_env)?,
                 None => vec![(SEAT_PID, Some(own_pid))],
             };
-            changes.extend([(JOB, None), (FAILURES_FILE, None), (LOCK_FD, None)]);
+            changes.extend([(JOB, None), (RETRIES, None), (FAILURES_FILE, None), (LOCK_FD, None)]);
             changes
         };
         let failures_file = get_own(FAILURES_FILE)?.filter(|file| !file.is_empty());
@@ -72,6 +73,7 @@ impl LaunchState {
             kind,
             is_child,
             job: get_own(JOB)?,
+            retries: get_own(RETRIES)?,
             expected_session: get_own(EXPECTED_SESSION)?,
             env_changes,
             agent_dir,

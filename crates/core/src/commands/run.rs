@@ -14,10 +14,11 @@ use crate::fs::flock::LockMode;
 use crate::node::env::{AGENT_DIR, Env, SEAT_DIR};
 use crate::node::path::AbsolutePath;
 use crate::pi::{self, arguments, program};
+use crate::retry::options::RetryOptions;
 use crate::seat::id::SeatId;
 use crate::seat::inspect::inspect;
 use crate::seat::names::RUN_LOCK;
-use crate::seat::variables::{self, CALLER_ENV, CallerAgentDir, EnvChanges, LOCK_FD};
+use crate::seat::variables::{self, CALLER_ENV, CallerAgentDir, EnvChanges, LOCK_FD, RETRIES};
 use crate::seat::{Seat, SeatKind, apply, changelog, gate_file};
 use crate::seat::{location, migration, pool, run_lock};
 use crate::warning::Warning;
@@ -33,6 +34,7 @@ pub struct RunOptions {
     pub addon_path: String,
     /// The value of [`variables::JOB`].
     pub job: Option<String>,
+    pub retries: Option<RetryOptions>,
 }
 
 pub struct PreparedRun {
@@ -44,7 +46,6 @@ pub struct PreparedRun {
     pub lock: OwnedFd,
 }
 
-/// Does not change this process's environment, so it can be called once for each attempt.
 pub fn prepare_run(
     options: &RunOptions,
     pi_args: &[OsString],
@@ -66,6 +67,10 @@ pub fn prepare_run(
     let job = options.job.as_deref();
     let mut env_changes = variables::get_launch_changes(&seat, &options.addon_path, job, env)?;
     env_changes.push((LOCK_FD, Some(lock.as_raw_fd().to_string())));
+    if let Some(retries) = &options.retries {
+        let json = serde_json::to_string(retries).expect("all map keys are strings");
+        env_changes.push((RETRIES, Some(json)));
+    }
     if seat.kind == SeatKind::Pooled {
         let agent_dir = get_caller_agent_dir(&seat, agent_dir, env)?;
         env_changes.push((CALLER_ENV, Some(variables::encode_caller_env(agent_dir, env)?)));

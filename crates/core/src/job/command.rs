@@ -79,6 +79,10 @@ impl JobCommand {
         Ok(Self { pi_args, options, resolver, store, session_file })
     }
 
+    pub fn get_id(&self) -> &str {
+        &self.store.key.id
+    }
+
     pub fn find_job(&self) -> Result<Option<Job>> {
         Ok(self
             .store

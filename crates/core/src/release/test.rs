@@ -170,7 +170,7 @@ impl ReleaseTest<'_> {
             Some(kind) => {
                 let uid = (kind == SeatKind::Pinned).then(|| SEAT_UID.to_owned());
                 let addon_path = self.addon_path.to_owned();
-                let options = RunOptions { name: None, uid, addon_path, job: None };
+                let options = RunOptions { name: None, uid, addon_path, job: None, retries: None };
                 let prepared = prepare_run(&options, &[], variables, &mut |_| {})?;
                 (prepared.env_changes, Some(prepared.lock))
             }

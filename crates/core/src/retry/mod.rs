@@ -4,4 +4,5 @@ mod body;
 pub mod duration;
 mod headers;
 pub mod info;
+pub mod options;
 pub mod schedule;

@@ -22,6 +22,8 @@ pub const CALLER_ENV: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_CALLER_ENV");
 pub const LOCK_FD: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_LOCK_FD");
 /// Set if Pi runs an attempt of a job. The job module defines the value.
 pub const JOB: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_RESUME");
+/// Set under `--retries`, to the JSON of [`crate::retry::options::RetryOptions`].
+pub const RETRIES: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_RETRIES");
 /// The file to which the gate appends failure records. The caller sets it.
 pub const FAILURES_FILE: Variable = Variable(c"COTAL_PI_FAILURES");
 
@@ -52,7 +54,7 @@ pub fn get_launch_changes(
     job: Option<&str>,
     env: &impl Env,
 ) -> Result<EnvChanges> {
-    let mut removed = vec![SEAT_PID, VISITED_WRAPPERS, CALLER_ENV, LOCK_FD];
+    let mut removed = vec![SEAT_PID, VISITED_WRAPPERS, CALLER_ENV, LOCK_FD, RETRIES];
     if has_outer_session_state(seat, env)? {
         removed.extend([SESSION_STATE, EXPECTED_SESSION]);
     }
