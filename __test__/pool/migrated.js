@@ -12,7 +12,9 @@ const PRIMARY_SEAT_FILES = {
   "cache.conflict-seat1/entry": "primary",
   "policy.json.conflict-seat1": "primary",
   "token.json.conflict-operator": "old",
-  "usage.log.conflict-operator": "operator",
+  // 0.4.0 shows the seat's log, which hid the operator's.
+  "usage.log": "operator",
+  "usage.log.conflict-seat1": "primary",
 };
 const SECONDARY_SEAT_FILES = {
   "events.jsonl": "second",

@@ -123,7 +123,10 @@ for (const [name, seatType, operatorType, newer, expected] of [
   ["policy.json", "file", "symlink", "operator", "operator"],
   ["policy.json", "symlink", "file", "seat", "operator"],
   ["auth.json", "file", "file", "seat", "seat"],
-  ["usage.log", "file", "file", "operator", "seat"],
+  ["usage.log", "file", "file", "operator", "operator"],
+  ["usage.log", "file", "file", "seat", "operator"],
+  ["usage.log.1", "file", "symlink", "seat", "operator"],
+  ["web-search-cache", "file", "file", "seat", "operator"],
   ["state", "file", "directory", "seat", "operator"],
   ["skills", "directory", "directory", "seat", "operator"],
   [".git", "directory", "directory", "seat", "operator"],
@@ -150,6 +153,24 @@ for (const [name, seatType, operatorType, newer, expected] of [
     );
   });
 }
+
+test("a seat's newer one-line log never replaces the operator's, from any seat", async (t) => {
+  const sandbox = createSandbox(t);
+  const history = '{"text":"operator"}\n'.repeat(1000);
+  writeFile(`${sandbox.operatorDir}/history.jsonl`, history);
+  const runs = [await startStubRun(t, sandbox), await startStubRun(t, sandbox)];
+  advanceFileClock(sandbox);
+  for (const [index, { seatDir, stop }] of runs.entries()) {
+    writeFile(`${seatDir}/history.jsonl`, `{"text":"seat ${index + 1}"}\n`);
+    await stop();
+  }
+  completeStubRun(sandbox);
+  assert.deepEqual(readOperatorFiles(sandbox), {
+    "history.jsonl": history,
+    "history.jsonl.conflict-seat1": '{"text":"seat 1"}\n',
+    "history.jsonl.conflict-seat2": '{"text":"seat 2"}\n',
+  });
+});
 
 test("repeated conflicts on one name keep every conflict copy, and equal files make none", (t) => {
   const sandbox = createSandbox(t);

@@ -1,5 +1,5 @@
-//! Selects the entry that stays in effect for each name, by the rules of 0.4.0: each secondary seat
-//! is merged into the primary seat, and then the primary seat into the operator's dir.
+//! Selects the entry that stays in effect for each name: each secondary seat is merged into the
+//! primary seat by the rules of 0.4.0, and then the primary seat into the operator's dir.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -154,10 +154,12 @@ impl<'a> Migration<'a> {
         let Some((entry, stat)) = self.find_created_entry(primary, name)? else { return Ok(()) };
         let config_dir = self.open_config_dir(name)?;
         let dir = config_dir.as_ref().unwrap_or(self.operator);
-        // In the primary seat, a log always hid the operator's.
-        let is_log = is_seat_local(name)
-            && dir.stat_entry(name)?.is_some_and(|existing| are_regular_files(&stat, &existing));
-        let is_in_effect = is_log || supersedes_target(&stat, &dir.get_entry_path(name))?;
+        let is_in_effect = if is_seat_local(name) {
+            // No seat links this name, so the seat's entry is not a later version of the operator's.
+            dir.stat_entry(name)?.is_none()
+        } else {
+            supersedes_target(&stat, &dir.get_entry_path(name))?
+        };
         if self.resolve_conflict(&entry, &Entry::new(self.seat, dir, name), is_in_effect, dir)? {
             self.moved_count += 1;
         }
