@@ -57,13 +57,13 @@ export declare class PiInstallation {
   get dir(): string
   /** The argument of `find`. */
   get file(): string
-  /** Returns the command that starts this Pi on the runtime of `process`. */
-  getCommand(process: ProcessInfo): PiCommand
+  /** Returns the command that starts this Pi on the runtime that `processJson` describes. */
+  getCommand(processJson: string): PiCommand
   /**
    * Blocks until the release test has passed, and throws otherwise. Returns an error message if
    * the pass could not be recorded in the state directory of `env`.
    */
-  runTest(process: ProcessInfo, env: Env, addonPath: string, timeoutMs?: number | undefined | null): string | null
+  runTest(processJson: string, env: Env, addonPath: string, timeoutMs?: number | undefined | null): string | null
 }
 
 /** Whether Pi's retry is off here. Passes unless `env.COTAL_PI_AGENT_DIR` is defined. */
@@ -121,17 +121,6 @@ export interface PreparedLaunch {
 }
 
 export declare function prepareSeat(launch: object, addonPath: string, resumesFailed: boolean): PreparedLaunch
-
-/** The properties of this process that say how to start its Pi again. */
-export interface ProcessInfo {
-  execPath: string
-  entryFile?: string
-  title: string
-  cwd: string
-  homeDir?: string
-  libraryPath?: string
-  packageDir?: string
-}
 
 /** An HTTP response, or an error frame on a WebSocket. */
 export interface ProviderResponse {

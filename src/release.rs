@@ -7,25 +7,13 @@ use std::time::Duration;
 use napi::Result;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use pi_retry_control_core::commands::verify::{ReleaseTest, TEST_TIMEOUT};
 use pi_retry_control_core::pi::program::{self, PiPackage};
-use pi_retry_control_core::release::target::{self, TestTarget};
-use pi_retry_control_core::release::test::{ReleaseTest, TEST_TIMEOUT};
-use pi_retry_control_core::{error, release};
+use pi_retry_control_core::release;
+use pi_retry_control_core::release::target::TestTarget;
 
 use crate::args::{JsEnv, convert_value};
 use crate::boundary::{ErrorCode, run_binding};
-
-/// The properties of this process that say how to start its Pi again.
-#[napi(object, object_to_js = false)]
-pub struct ProcessInfo {
-    pub exec_path: String,
-    pub entry_file: Option<String>,
-    pub title: String,
-    pub cwd: String,
-    pub home_dir: Option<String>,
-    pub library_path: Option<String>,
-    pub package_dir: Option<String>,
-}
 
 #[napi(object, object_from_js = false)]
 pub struct PiCommand {
@@ -65,11 +53,11 @@ impl PiInstallation {
         &self.file
     }
 
-    /// Returns the command that starts this Pi on the runtime of `process`.
+    /// Returns the command that starts this Pi on the runtime that `processJson` describes.
     #[napi(catch_unwind)]
-    pub fn get_command(&self, process: ProcessInfo) -> Result<PiCommand, ErrorCode> {
+    pub fn get_command(&self, process_json: String) -> Result<PiCommand, ErrorCode> {
         run_binding("getCommand", || {
-            let TestTarget { command, env, .. } = self.create_target(process)?;
+            let TestTarget { command, env, .. } = TestTarget::new(&self.package, &process_json)?;
             let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
             Ok(PiCommand { command, env })
         })
@@ -80,32 +68,17 @@ impl PiInstallation {
     #[napi(catch_unwind)]
     pub fn run_test(
         &self,
-        process: ProcessInfo,
+        process_json: String,
         #[napi(ts_arg_type = "Env")] env: Unknown,
         addon_path: String,
         timeout_ms: Option<u32>,
     ) -> Result<Option<String>, ErrorCode> {
         run_binding("runTest", || {
-            let target = self.create_target(process)?;
+            let target = TestTarget::new(&self.package, &process_json)?;
             let timeout = timeout_ms.map_or(TEST_TIMEOUT, |ms| Duration::from_millis(ms.into()));
             let test = ReleaseTest { target: &target, addon_path: &addon_path, timeout };
             Ok(test.run_once(&JsEnv::new(env)?)?.map(|error| error.format_message()))
         })
-    }
-
-    fn create_target(&self, process: ProcessInfo) -> error::Result<TestTarget> {
-        let ProcessInfo { exec_path, entry_file, title, cwd, home_dir, library_path, package_dir } =
-            process;
-        let process = target::ProcessInfo {
-            exec_path,
-            entry_file,
-            title,
-            cwd,
-            home_dir,
-            library_path,
-            package_dir,
-        };
-        TestTarget::new(&self.package, &process)
     }
 }
 

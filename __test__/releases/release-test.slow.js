@@ -159,7 +159,7 @@ test("a Pi that hangs gives ERR_PI_VERIFY_TIMEOUT and no record", async (t) => {
   const processInfo = { execPath: process.execPath, entryFile: pi.cli, title: "pi", cwd: "/" };
   const installation = getAddon().PiInstallation.find(pi.cli);
   assertThrowsCode(
-    () => installation.runTest(processInfo, process.env, getAddonPath(), 1000),
+    () => installation.runTest(JSON.stringify(processInfo), process.env, getAddonPath(), 1000),
     "ERR_PI_VERIFY_TIMEOUT",
     "timed out after 1 s",
   );

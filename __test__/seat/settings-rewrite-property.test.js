@@ -85,17 +85,17 @@ function generatePattern(type) {
       .array(pickConstant(...SEGMENTS, type), { minLength: 2, maxLength: 5 })
       .map((all) => all.join("/")),
   );
-  // With no marker or wildcard it would be a path, and for one such as /.. Pi reads the whole disk.
-  const isInSandbox = (pattern) => pattern.marker || pattern.body.dir || /[*?]/.test(pattern.body);
+  // With no prefix or wildcard it would be a path, and for one such as /.. Pi reads the whole disk.
+  const isInSandbox = (pattern) => pattern.prefix || pattern.body.dir || /[*?]/.test(pattern.body);
   return fc
-    .record({ marker: pickConstant("!", "!", "-", "-", "+", ""), body, type: pickConstant(type) })
+    .record({ prefix: pickConstant("!", "!", "-", "-", "+", ""), body, type: pickConstant(type) })
     .filter(isInSandbox);
 }
 
 const generateEntry = (type) =>
   fc.oneof(
     fc.record({
-      marker: padding,
+      prefix: padding,
       body: generateLocation(DIRS, LITERAL_FORMATS, ["", "", ...FILES[type]]),
       end: padding,
       type: pickConstant(type),
@@ -114,7 +114,7 @@ const fixtureArbitrary = fc.record({
   packages: fc.array(
     fc.record({
       source: fc.record({
-        marker: padding,
+        prefix: padding,
         body: generateLocation(PACKAGES, LITERAL_FORMATS, [""]),
       }),
       filters: fc.option(
@@ -132,8 +132,8 @@ function populateSandbox(sandbox, { dirs, lists, packages, legacySkills }) {
   for (const [type, files] of Object.entries(FILES)) {
     for (const dir of dirs) for (const file of files) writeFile(resolvePath(dir, type, file), "");
   }
-  const formatEntry = ({ marker, body, type = "", end = "" }) =>
-    marker +
+  const formatEntry = ({ prefix, body, type = "", end = "" }) =>
+    prefix +
     (body.dir ? PATH_FORMATS[body.format](sandbox, resolvePath(body.dir, type, body.tail)) : body) +
     end;
   const formatEntries = (byType) =>

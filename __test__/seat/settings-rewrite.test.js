@@ -60,10 +60,10 @@ for (const [name, files, settings, loaded] of [
     [`${AGENT}/skills/on/SKILL.md`, `${AGENT}/skills/a-draft/SKILL.md`],
     () => ({ skills: ["!*-draft"] }),
   ],
-  ...["-", "!"].map((marker) => [
-    `an absolute ${marker} pattern`,
+  ...["-", "!"].map((prefix) => [
+    `an absolute ${prefix} pattern`,
     [`${AGENT}/extensions/on.ts`, `${AGENT}/extensions/off.ts`],
-    (dir) => ({ extensions: [`${marker}${dir}/extensions/off.ts`] }),
+    (dir) => ({ extensions: [`${prefix}${dir}/extensions/off.ts`] }),
   ]),
   [
     "an unanchored glob with a brace group",

@@ -4,13 +4,15 @@
 import nodeModule from "node:module";
 import url from "node:url";
 
-import type { ProcessInfo } from "../../index.js";
-
 const PI_PACKAGE = "@earendil-works/pi-coding-agent";
 const MAX_STACK_DEPTH = 32;
 
-export function getProcessInfo(): ProcessInfo {
-  return {
+/**
+ * Returns the JSON of `ProcessInfo` in `release/target.rs`. It is text, because the wrapper probe
+ * sends it from another process.
+ */
+export function getProcessInfo(): string {
+  return JSON.stringify({
     execPath: process.execPath,
     entryFile: process.argv[1],
     title: process.title,
@@ -18,7 +20,7 @@ export function getProcessInfo(): ProcessInfo {
     homeDir: process.env.HOME,
     libraryPath: process.env.LD_LIBRARY_PATH,
     packageDir: process.env.PI_PACKAGE_DIR,
-  };
+  });
 }
 
 /** Returns `undefined` on Bun, whose `process.versions.node` is only the version that it emulates. */

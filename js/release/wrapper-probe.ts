@@ -12,7 +12,7 @@ process.once("exit", () => {
   if (process.env.PI_CODING_AGENT !== "true") return;
   const seatVariables = Object.entries(process.env).filter(([name]) => SEAT_VARIABLE.test(name));
   const report = {
-    process: getProcessInfo(),
+    processJson: getProcessInfo(),
     candidatePaths: [...listCandidatePaths()],
     nodeVersion: getNodeVersion(),
     seatVariables: Object.fromEntries(seatVariables),

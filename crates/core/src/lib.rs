@@ -1,7 +1,8 @@
 //! The rules and the filesystem operations of pi-retry-control, shared by the addon and the command.
 //!
-//! Each module imports only those after it in this list: [`commands`], [`job`], [`retry`], [`seat`],
-//! [`settings`], [`pi`], [`fs`], [`node`], [`error`], [`escape`].
+//! Each module imports only those after it in this list: [`commands`], [`job`], [`retry`],
+//! [`release`], [`seat`], [`settings`], [`pi`], [`subprocess`], [`fs`], [`node`], [`warning`],
+//! [`error`], [`escape`], [`poll`].
 
 pub mod commands;
 pub mod error;
@@ -10,8 +11,10 @@ pub mod fs;
 pub mod job;
 pub mod node;
 pub mod pi;
+pub mod poll;
 pub mod release;
 pub mod retry;
 pub mod seat;
 pub mod settings;
+pub mod subprocess;
 pub mod warning;

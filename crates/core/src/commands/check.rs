@@ -46,7 +46,7 @@ pub fn check_seat(env: &impl Env, seat_dir: &str, site: &Site, is_supervised: bo
     }
     if is_supervised {
         check_session_dir_unset(env)?;
-        ensure_that(site.mode.as_deref() != Some("rpc"), || Error::RpcMode {
+        require_condition(site.mode.as_deref() != Some("rpc"), || Error::RpcMode {
             name: "--mode rpc".into(),
         })?;
         check_session_location(seat_dir, site)?;
@@ -91,15 +91,17 @@ pub fn read_project_settings(cwd: &str) -> Result<Option<Settings>> {
 
 /// An SDK host can pass its own settings, so the files prove nothing about it.
 fn check_host_is_cli(env: &impl Env) -> Result<()> {
-    ensure_that(env.get(CLI_MARKER)?.as_deref() == Some("true"), || Error::HostNotCli {
+    require_condition(env.get(CLI_MARKER)?.as_deref() == Some("true"), || Error::HostNotCli {
         name: CLI_MARKER.get_name().into(),
     })
 }
 
 fn check_agent_dir(env: &impl Env, seat_dir: &str) -> Result<()> {
-    ensure_that(env.get(AGENT_DIR)?.as_deref() == Some(seat_dir), || Error::AgentDirMismatch {
-        name: AGENT_DIR.get_name().into(),
-        seat_variable: SEAT_DIR.get_name(),
+    require_condition(env.get(AGENT_DIR)?.as_deref() == Some(seat_dir), || {
+        Error::AgentDirMismatch {
+            name: AGENT_DIR.get_name().into(),
+            seat_variable: SEAT_DIR.get_name(),
+        }
     })
 }
 
@@ -118,17 +120,17 @@ fn check_seat_settings(seat_dir: &AbsolutePath, is_supervised: bool) -> Result<(
         }
         settings => settings?,
     };
-    ensure_that(!settings.has_bom, || Error::SettingsByteOrderMark {
+    require_condition(!settings.has_bom, || Error::SettingsByteOrderMark {
         path: (&settings.path).into(),
     })?;
-    ensure_that(settings.turns_retry_off(), || Error::SeatRetryEnabled {
+    require_condition(settings.turns_retry_off(), || Error::SeatRetryEnabled {
         path: (&settings.path).into(),
     })?;
     check_session_dir_setting(&settings, is_supervised)
 }
 
 fn check_session_dir_setting(settings: &Settings, is_supervised: bool) -> Result<()> {
-    ensure_that(!(is_supervised && settings.has_session_dir), || Error::SessionDirSetting {
+    require_condition(!(is_supervised && settings.has_session_dir), || Error::SessionDirSetting {
         path: (&settings.path).into(),
     })
 }
@@ -138,7 +140,7 @@ fn check_session_location(seat_dir: &AbsolutePath, site: &Site) -> Result<()> {
         None => Ok(()),
         Some(Session::Default { dir, cwd }) => {
             let expected = pi::get_default_session_dir(seat_dir, &fs::resolve_path(cwd)?);
-            ensure_that(*dir == expected, || Error::SessionDirMismatch {
+            require_condition(*dir == expected, || Error::SessionDirMismatch {
                 path: dir.into(),
                 expected: (&expected).into(),
             })
@@ -146,7 +148,7 @@ fn check_session_location(seat_dir: &AbsolutePath, site: &Site) -> Result<()> {
         Some(Session::Transcript(path)) => {
             let sessions = seat_dir.join(pi::SESSIONS);
             // A session that Pi keeps only in memory has an empty path.
-            ensure_that(is_inside_dir(path, &sessions), || {
+            require_condition(is_inside_dir(path, &sessions), || {
                 if path.is_empty() {
                     Error::SessionDirMismatch { path: path.into(), expected: (&sessions).into() }
                 } else {
@@ -177,6 +179,6 @@ fn is_inside_dir(path: &str, dir: &AbsolutePath) -> bool {
         .is_some_and(|(path, dir)| path.starts_with(dir))
 }
 
-fn ensure_that(condition: bool, create_error: impl FnOnce() -> Error) -> Result<()> {
+fn require_condition(condition: bool, create_error: impl FnOnce() -> Error) -> Result<()> {
     if condition { Ok(()) } else { Err(create_error()) }
 }

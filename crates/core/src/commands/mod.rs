@@ -9,3 +9,4 @@ pub mod notes;
 pub mod prompt_file;
 pub mod run;
 pub mod session_state;
+pub mod verify;

@@ -11,6 +11,7 @@ use rustix::fs::{self, AtFlags};
 use rustix::io::{self, Errno};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::copy::sync_file;
 use super::dir::Dir;
 use super::ignore_errno;
 use crate::error::Result;
@@ -86,8 +87,7 @@ impl<'a> TempEntry<'a> {
             while !bytes.is_empty() {
                 bytes = &bytes[io::write(&fd, bytes)?..];
             }
-            // EINVAL means that the filesystem does not support `fsync`.
-            ignore_errno(Errno::INVAL, fs::fsync(&fd))
+            sync_file(&fd)
         })?;
         Ok(temp)
     }

@@ -7,7 +7,6 @@ pub mod flock;
 pub mod listing;
 pub mod read;
 pub mod stream;
-pub mod subprocess;
 pub mod temp_dir;
 
 use std::ffi::OsStr;
@@ -40,7 +39,8 @@ pub fn stat_path(path: impl AsRef<OsStr>) -> Result<Option<Stat>> {
     }
 }
 
-/// Returns false on any error, so it is only for reports.
+/// Mirrors Node's `existsSync`: any error gives false. Use [`stat_path`] where a false "missing"
+/// would skip a safety step.
 pub fn exists(path: impl AsRef<OsStr>) -> bool {
     stat_path(path).is_ok_and(|stat| stat.is_some())
 }

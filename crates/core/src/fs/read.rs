@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::{self, Errno, retry_on_intr};
 
 use super::dir::Dir;
@@ -30,6 +30,16 @@ pub fn read_optional_json(path: &str) -> Option<serde_json::Value> {
     serde_json::from_slice(&read_file(path).ok()??).ok()
 }
 
+/// Fails unless `stat`, which is that of `path`, is of a regular file.
+pub fn check_regular_file(stat: &Stat, path: &str, operation: &'static str) -> Result<()> {
+    let reason = match get_file_type(stat) {
+        FileType::RegularFile => return Ok(()),
+        FileType::Symlink => "a symlink",
+        _ => "not a regular file",
+    };
+    Err(Error::UnsafeFile { path: path.into(), operation, reason })
+}
+
 fn read_bounded(
     parent: BorrowedFd,
     name: &str,
@@ -53,13 +63,7 @@ fn read_bounded(
     };
 
     let stat = retry_on_intr(|| fs::fstat(&fd)).map_err(to_error)?;
-    if get_file_type(&stat) != FileType::RegularFile {
-        return Err(Error::UnsafeFile {
-            path: path.into(),
-            operation: "read",
-            reason: "not a regular file",
-        });
-    }
+    check_regular_file(&stat, path, "read")?;
     let size = usize::try_from(stat.st_size).unwrap_or(usize::MAX);
 
     // With one spare byte, a single `read` shows that the file has the size from `fstat`. If it

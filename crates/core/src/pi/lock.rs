@@ -3,8 +3,7 @@
 //! Pi saves by truncating and rewriting the file under this lock. It also acquires the lock to
 //! read. If that fails, it runs on default settings, with retry on.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, Stat};
 use rustix::io::Errno;
@@ -14,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{get_file_type, get_mtime};
 use crate::node::path::AbsolutePath;
+use crate::poll::poll_for_value;
 
 /// `acquireLockSyncWithRetry` makes ten attempts, 20 ms apart.
 const PI_LOCK_TIMEOUT: Duration = Duration::from_millis(180);
@@ -21,7 +21,6 @@ const PI_LOCK_TIMEOUT: Duration = Duration::from_millis(180);
 const STALE_LOCK_AGE: Duration = Duration::from_secs(10);
 /// The time until a dead Pi's lock is stale: Pi sets its first lock's mtime up to 1,005 ms ahead.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(11_005);
-const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Runs `operation` with the lock acquired.
 pub fn run_locked<T>(dir: &Dir, operation: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -78,7 +77,7 @@ pub fn is_live(dir: &Dir) -> Result<bool> {
     Ok(dir.stat_entry(LOCK)?.is_some_and(|stat| get_file_type(&stat).is_dir() && !is_stale(&stat)))
 }
 
-/// Polls every `POLL_INTERVAL` until `predicate` returns true. Fails after `LOCK_TIMEOUT`.
+/// Polls until `predicate` returns true. Fails after `LOCK_TIMEOUT`.
 pub fn poll_until(dir: &Dir, predicate: impl FnMut() -> Result<bool>) -> Result<()> {
     poll_with_timeout(LOCK_TIMEOUT, dir, predicate)
 }
@@ -88,18 +87,8 @@ fn poll_with_timeout(
     dir: &Dir,
     mut predicate: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        // The clock is read first, so that a process that was descheduled polls once more.
-        let is_expired = start.elapsed() > timeout;
-        if predicate()? {
-            return Ok(());
-        }
-        if is_expired {
-            return Err(Error::SettingsLockTimeout { path: dir.get_entry_path(LOCK).into() });
-        }
-        sleep(POLL_INTERVAL);
-    }
+    poll_for_value(timeout, || predicate().map(|is_done| is_done.then_some(())))?
+        .ok_or_else(|| Error::SettingsLockTimeout { path: dir.get_entry_path(LOCK).into() })
 }
 
 fn stat_lock(dir: &Dir) -> Result<Option<Stat>> {

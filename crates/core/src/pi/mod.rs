@@ -8,6 +8,7 @@ pub mod program;
 pub mod session;
 
 use crate::fs::read;
+use crate::node::file_url;
 use crate::node::path::AbsolutePath;
 
 pub const PACKAGE: &str = "@earendil-works/pi-coding-agent";
@@ -79,11 +80,11 @@ pub fn is_non_local_source(entry: &str) -> bool {
 pub const MAX_PATTERN_LENGTH: usize = 64 << 10;
 
 /// `isOverridePattern`: exclude by glob, include by exact path, exclude by exact path.
-pub const MARKERS: [char; 3] = ['!', '+', '-'];
+pub const PATTERN_PREFIXES: [char; 3] = ['!', '+', '-'];
 
 /// `isPattern`.
 pub fn is_pattern(entry: &str) -> bool {
-    entry.starts_with(MARKERS) || has_wildcard(entry)
+    entry.starts_with(PATTERN_PREFIXES) || has_wildcard(entry)
 }
 
 /// `hasGlobPattern`.
@@ -95,6 +96,15 @@ pub fn has_wildcard(entry: &str) -> bool {
 pub fn strip_tilde(path: &str) -> Option<&str> {
     let rest = path.strip_prefix('~')?;
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+/// Mirrors `normalizePath`. Returns `None` unless `path` is a valid `file:` URL, or starts with `~`
+/// and `home` is known.
+pub fn expand_path(path: &str, home: Option<&AbsolutePath>) -> Option<String> {
+    match strip_tilde(path) {
+        Some(rest) => Some(home?.join(rest).into()),
+        None => file_url::to_path(path.strip_prefix(file_url::SCHEME)?),
+    }
 }
 
 /// `getDefaultSessionDirPath`.

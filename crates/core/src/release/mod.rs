@@ -1,15 +1,15 @@
 //! Which Pi releases a seat accepts: the listed ones, and later ones that pass the release test.
 
-mod checks;
-mod provider;
+pub mod checks;
+pub mod provider;
 pub mod target;
-pub mod test;
 pub mod wrapper;
 
 use std::fs::{File, TryLockError};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use crate::commands::verify as test;
 use crate::error::{Error, Result};
 use crate::escape::escape_text;
 use crate::fs::dir::Dir;
@@ -17,6 +17,7 @@ use crate::fs::{atomic, read};
 use crate::node::env::Env;
 use crate::node::path::AbsolutePath;
 use crate::pi;
+use crate::poll::poll_for_value;
 use crate::seat::location;
 
 /// The releases that pass `npm run contract`. The library exports the same file as a constant.
@@ -29,8 +30,6 @@ static LISTED_VERSIONS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 const BUILD_ID: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SCRIPTS_DIGEST"));
 
 const MIN_NODE_MAJOR_VERSION: u64 = 26;
-
-const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Fails if Pi runs on a Node before [`MIN_NODE_MAJOR_VERSION`]. `version` is `None` on Bun.
 pub fn check_node_version(version: Option<&str>) -> Result<()> {
@@ -83,19 +82,15 @@ pub fn record_pass(version: &str, env: &impl Env) -> Result<()> {
 
 /// Locks the directory of records, so that concurrent seats share one test. The lock only avoids
 /// duplicate work, so an error or the `timeout` gives `None`.
-fn lock_records(env: &impl Env, timeout: Duration) -> Option<File> {
+pub fn lock_records(env: &impl Env, timeout: Duration) -> Option<File> {
     let dir = Dir::create(&get_records_dir(env).ok()?).ok()?;
     let file = File::open(&*dir.path).ok()?;
-    let deadline = Instant::now() + timeout;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Some(file),
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(LOCK_POLL_INTERVAL);
-            }
-            Err(_) => return None,
-        }
-    }
+    let try_lock = || match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        result => result.map(Some),
+    };
+    poll_for_value(timeout, try_lock).ok()??;
+    Some(file)
 }
 
 fn create_version_error(version: Option<&str>, expected: String) -> Error {

@@ -6,24 +6,25 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::fs::read;
+use crate::node::path::AbsolutePath;
 use crate::pi;
 use crate::pi::program::PiPackage;
 
-/// The properties of a process that runs Pi. `js/release/process-info.ts` collects them.
+/// The properties of a process that runs Pi, which is this one or the one behind a wrapper.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ProcessInfo {
+struct ProcessInfo {
     /// `process.execPath`.
-    pub exec_path: String,
+    exec_path: String,
     /// `process.argv[1]`.
-    pub entry_file: Option<String>,
-    pub title: String,
-    pub cwd: String,
-    pub home_dir: Option<String>,
+    entry_file: Option<String>,
+    title: String,
+    cwd: String,
+    home_dir: Option<String>,
     /// `LD_LIBRARY_PATH`.
-    pub library_path: Option<String>,
+    library_path: Option<String>,
     /// `PI_PACKAGE_DIR`.
-    pub package_dir: Option<String>,
+    package_dir: Option<String>,
 }
 
 pub struct TestTarget {
@@ -35,15 +36,18 @@ pub struct TestTarget {
 }
 
 impl TestTarget {
-    pub fn new(package: &PiPackage, process: &ProcessInfo) -> Result<Self> {
-        let command = find_command(package, process).ok_or_else(|| Error::PiCommandMissing {
+    /// `process_json` is the result of `getProcessInfo` in `js/release/process-info.ts`.
+    pub fn new(package: &PiPackage, process_json: &str) -> Result<Self> {
+        let process: ProcessInfo = serde_json::from_str(process_json).map_err(|_| {
+            Error::InvalidArgument { name: "processJson".into(), expected: "a process description" }
+        })?;
+        let command = find_command(package, &process).ok_or_else(|| Error::PiCommandMissing {
             path: (&package.dir).into(),
             version: (&package.version).into(),
         })?;
-        let package_dir = process.package_dir.as_deref().filter(|dir| !dir.is_empty());
         let env = [
             ("LD_LIBRARY_PATH", process.library_path.clone()),
-            ("PI_PACKAGE_DIR", package_dir.map(|dir| resolve_path(dir, process))),
+            ("PI_PACKAGE_DIR", process.resolve_package_dir()),
         ];
         let env = env.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         Ok(Self { version: package.version.clone(), command, env })
@@ -74,11 +78,12 @@ fn find_command(package: &PiPackage, process: &ProcessInfo) -> Option<Vec<String
     Path::new(&bin_path).exists().then(|| vec![runtime, bin_path])
 }
 
-/// Expands a leading `~` in `path`, and resolves it against the cwd of `process`.
-fn resolve_path(path: &str, process: &ProcessInfo) -> String {
-    let path = match (pi::strip_tilde(path), &process.home_dir) {
-        (Some(relative_path), Some(home_dir)) => Path::new(home_dir).join(relative_path),
-        _ => Path::new(&process.cwd).join(path),
-    };
-    path.to_string_lossy().into_owned()
+impl ProcessInfo {
+    /// Returns `PI_PACKAGE_DIR` as an absolute path, since the tested Pi has another cwd and home.
+    fn resolve_package_dir(&self) -> Option<String> {
+        let dir = self.package_dir.as_ref().filter(|dir| !dir.is_empty())?;
+        let home = self.home_dir.as_deref().and_then(AbsolutePath::new);
+        let expanded = pi::expand_path(dir, home.as_ref());
+        Some(Path::new(&self.cwd).join(expanded.as_ref().unwrap_or(dir)).to_str()?.to_owned())
+    }
 }

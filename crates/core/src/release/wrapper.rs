@@ -16,17 +16,17 @@ use std::time::{Duration, UNIX_EPOCH};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::Deserialize;
 
-use super::target::{ProcessInfo, TestTarget};
+use super::target::TestTarget;
 use crate::error::{Error, Result};
-use crate::fs::subprocess::run_with_timeout;
 use crate::fs::temp_dir::{TempDir, get_temp_root};
 use crate::node::env::{AGENT_DIR, CLI_MARKER, VISITED_WRAPPERS};
 use crate::pi::program::{Program, find_pi_package};
 use crate::pi::{self, arguments};
 use crate::seat::variables::get_seat_variables;
+use crate::subprocess::run_with_timeout;
 
 /// Set during a probe. A `run` that the wrapper starts then forwards `--version` to its Pi.
-const PROBE_VARIABLE: &str = "COTAL_PI_RETRY_CONTROL_ASKED";
+const PROBE_VARIABLE: &str = "COTAL_PI_RETRY_CONTROL_PROBE";
 
 const PROBE_SCRIPT: &str = include_str!(concat!(env!("OUT_DIR"), "/wrapper-probe.mjs"));
 const PROBE_SCRIPT_NAME: &str = "wrapper-probe.mjs";
@@ -60,7 +60,7 @@ pub struct ProbeResult {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ProcessReport {
-    process: ProcessInfo,
+    process_json: String,
     /// The paths that may be inside Pi's package, most reliable first.
     candidate_paths: Vec<PathBuf>,
     /// `None` on Bun.
@@ -163,7 +163,7 @@ impl ProbeResult {
             && let Some(package) =
                 report.candidate_paths.iter().find_map(|path| find_pi_package(path))
         {
-            return TestTarget::new(&package, &report.process);
+            return TestTarget::new(&package, &report.process_json);
         }
         let cause = match self.changed_variables.as_slice() {
             [] => format!("did not start a Pi, and ended with {}", self.exit_description),

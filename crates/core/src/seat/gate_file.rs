@@ -29,6 +29,11 @@ pub fn is_gate_name(name: &OsStr) -> bool {
     name.as_bytes().starts_with(RESERVED_PREFIX.as_bytes()) && name.as_bytes().ends_with(b".mjs")
 }
 
+/// Returns true if `name` is the gate file of 0.4.0 or earlier, which lacks `-gate-`.
+pub fn is_legacy_gate_name(name: &OsStr) -> bool {
+    is_gate_name(name) && !name.to_string_lossy().contains("-gate-")
+}
+
 /// Removes the gate files of other releases, unless a live Pi can reload one.
 ///
 /// The caller must have a pooled seat locked, and must not have any other seat locked.

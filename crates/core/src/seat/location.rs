@@ -7,7 +7,6 @@ use super::{Seat, SeatKind, names, pool};
 use crate::error::{Error, Result};
 use crate::fs;
 use crate::node::env::{AGENT_DIR, CONFIG_HOME, Env, SEAT_DIR, STATE_HOME};
-use crate::node::file_url;
 use crate::node::path::AbsolutePath;
 use crate::pi;
 
@@ -31,13 +30,10 @@ pub fn get_operator_dir(env: &impl Env) -> Result<AbsolutePath> {
     AbsolutePath::parse_named_path(&get_operator_dir_text(env)?, AGENT_DIR.get_name())
 }
 
-/// Mirrors Pi's `expandTildePath`.
+/// Calls [`pi::expand_path`] with the `HOME` of `env`, which only a path with `~` requires.
 pub fn expand_tilde_path(dir: String, env: &impl Env) -> Result<String> {
-    Ok(match (pi::strip_tilde(&dir), dir.strip_prefix(file_url::SCHEME)) {
-        (Some(rest), _) => env.get_home_dir()?.join(rest).into(),
-        (_, Some(url)) => file_url::to_path(url).unwrap_or(dir),
-        _ => dir,
-    })
+    let home = pi::strip_tilde(&dir).map(|_| env.get_home_dir()).transpose()?;
+    Ok(pi::expand_path(&dir, home.as_ref()).unwrap_or(dir))
 }
 
 pub fn get_state_home(env: &impl Env) -> Result<AbsolutePath> {

@@ -50,7 +50,7 @@ impl<'a> Relocation<'a> {
 #[derive(Clone, Copy)]
 pub struct Pattern<'a> {
     /// `!`, `+`, `-` or nothing.
-    marker: &'a str,
+    prefix: &'a str,
     pub body: &'a str,
 }
 
@@ -67,8 +67,8 @@ pub enum PatternRewrite {
 
 impl<'a> Pattern<'a> {
     pub fn parse(text: &'a str) -> Self {
-        let (marker, body) = text.split_at(usize::from(text.starts_with(pi::MARKERS)));
-        Self { marker, body }
+        let (prefix, body) = text.split_at(usize::from(text.starts_with(pi::PATTERN_PREFIXES)));
+        Self { prefix, body }
     }
 
     pub fn is_glob(self) -> bool {
@@ -77,7 +77,7 @@ impl<'a> Pattern<'a> {
 
     /// `package` is the source of the package that the pattern filters, or `None` in a top-level
     /// list.
-    pub fn rewrite_pattern(self, relocation: &Relocation, package: Option<&str>) -> PatternRewrite {
+    pub fn rewrite(self, relocation: &Relocation, package: Option<&str>) -> PatternRewrite {
         let body = self.get_match_text();
         if !self.is_exact() {
             let matches_basename = get_first_segment(body).len() == body.len();
@@ -90,12 +90,7 @@ impl<'a> Pattern<'a> {
             }
         }
         // Only later Pi releases expand ~ and file: in a pattern.
-        let expanded = match (pi::strip_tilde(body), body.strip_prefix(file_url::SCHEME)) {
-            (Some(rest), _) => relocation.home.map(|home| home.join(rest).into()),
-            (_, Some(url)) => file_url::to_path(url),
-            _ => None,
-        };
-        match (expanded, get_first_segment(body)) {
+        match (pi::expand_path(body, relocation.home), get_first_segment(body)) {
             (Some(_), _) if body.ends_with('/') => PatternRewrite::Unchanged,
             (Some(path), _) => self.rewrite_absolute(relocation, &path, |path| self.to_url(path)),
             (_, "") => self.rewrite_absolute(relocation, body, str::to_owned),
@@ -112,7 +107,7 @@ impl<'a> Pattern<'a> {
     /// Returns the absolute form of a [`PatternRewrite::Relative`] pattern, for files that Pi
     /// reaches by the operator's path and not through a symlink.
     pub fn to_operator_pattern(self, relocation: &Relocation) -> String {
-        [self.marker, &self.join_escaped(relocation.operator.as_prefix(), self.get_match_text())]
+        [self.prefix, &self.join_escaped(relocation.operator.as_prefix(), self.get_match_text())]
             .concat()
     }
 
@@ -134,7 +129,7 @@ impl<'a> Pattern<'a> {
             _ if may_match_toward_agent_dir(rest, &dir, relocation) => PatternRewrite::Unportable,
             Some(inner) if relocation.operator.strip_base_dir(&dir).is_some() => {
                 PatternRewrite::Duplicated(
-                    [self.marker, &format_path(&self.join_escaped(relocation.seat, inner))]
+                    [self.prefix, &format_path(&self.join_escaped(relocation.seat, inner))]
                         .concat(),
                 )
             }
@@ -153,21 +148,21 @@ impl<'a> Pattern<'a> {
             }
             // `path.relative` never returns this text, so the pattern matches nothing for the
             // operator. With the prefix `././`, it matches nothing in the seat either.
-            return PatternRewrite::Replaced([self.marker, "././", self.body].concat());
+            return PatternRewrite::Replaced([self.prefix, "././", self.body].concat());
         }
         if may_match_toward_agent_dir(rest, &target, relocation) {
             return PatternRewrite::Unportable;
         }
         PatternRewrite::Replaced(
-            [self.marker, &self.join_escaped(&relocation.seat.get_relative_path(&target), rest)]
+            [self.prefix, &self.join_escaped(&relocation.seat.get_relative_path(&target), rest)]
                 .concat(),
         )
     }
 
     /// The equivalent of a pattern with `~` or `file:` is a URL, so that earlier Pi releases ignore
-    /// both. Without a marker it needs an unescaped wildcard, or Pi would treat it as a path.
+    /// both. Without a prefix it needs an unescaped wildcard, or Pi would treat it as a path.
     fn to_url(self, path: &str) -> String {
-        file_url::from_path(path) + if self.marker.is_empty() { "#*" } else { "" }
+        file_url::from_path(path) + if self.prefix.is_empty() { "#*" } else { "" }
     }
 
     /// Splits `path` into its leading literal segments and the remaining glob.
@@ -195,7 +190,7 @@ impl<'a> Pattern<'a> {
     }
 
     fn is_exact(self) -> bool {
-        matches!(self.marker, "+" | "-")
+        matches!(self.prefix, "+" | "-")
     }
 
     /// `normalizeExactPattern` drops one leading `./`.

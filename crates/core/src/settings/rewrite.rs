@@ -128,7 +128,7 @@ impl<'a> Rewriter<'a> {
                 entry: entry.to_string(),
             });
         }
-        match Pattern::parse(text).rewrite_pattern(self.relocation, package) {
+        match Pattern::parse(text).rewrite(self.relocation, package) {
             PatternRewrite::Relative if package.is_none() => {
                 self.lists[entry.list as usize].relative_patterns.push(value.get_span());
                 Ok(())

@@ -3,9 +3,8 @@
 //! Up to 0.4.0, extensions wrote to the pooled seat itself. The same steps move an entry that
 //! appears in a seat later, as when a wrapper loads an extension before the gate.
 //!
-//! [`merge`] selects the entries that 0.4.0 would have shown to the next run, and [`entry`] moves
-//! them. There is no journal: each step leaves a state from which the next launch reaches the same
-//! result.
+//! [`merge`] selects the entries that stay in effect, and [`entry`] moves them. There is no journal:
+//! each step leaves a state from which the next launch reaches the same result.
 
 mod entry;
 mod merge;
@@ -13,29 +12,29 @@ mod merge;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::AtFlags;
 
 use self::merge::Migration;
+use super::gate_file::is_legacy_gate_name;
 use super::links::{self, LinkState, Links};
 use super::names::{self, RUN_LOCK};
-use super::{Seat, apply, gate_file, pool, run_lock};
+use super::{Seat, apply, pool, run_lock};
 use crate::error::{Error, Result};
 use crate::escape::escape_text;
 use crate::fs::dir::Dir;
 use crate::fs::flock::LockMode;
 use crate::fs::{self, atomic};
+use crate::poll::poll_for_value;
 use crate::warning::Warning;
 
 /// An empty file in the primary seat, which records that the whole pool has been migrated.
-const COMPLETION_MARKER: &str = ".pi-retry-control-migrated";
+const COMPLETION_FILE: &str = ".pi-retry-control-migrated";
 
 /// The file in the primary seat that a migration locks. 0.4.0 locks it to start or end a run.
 const POOL_LOCK: &str = ".pi-retry-control-pool";
 const POOL_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The directory in which 0.4.0 kept a hard link to each symlink of a secondary seat. When a run
 /// removed or replaced the symlink, the kernel updated the ctime of this unlink marker.
@@ -46,7 +45,7 @@ const PI_LOGS: [&str; 5] =
     ["crashes.json", "pi-debug.log", "pi-crash.log", "pi-tui-debug.log", "pi-tui-crash.log"];
 
 pub fn is_pool_migrated(seat: &Seat) -> bool {
-    fs::exists(pool::get_seat(seat, pool::PRIMARY_SEAT_NUMBER).dir.join(COMPLETION_MARKER))
+    fs::exists(pool::get_seat(seat, pool::PRIMARY_SEAT_NUMBER).dir.join(COMPLETION_FILE))
 }
 
 /// Returns true if the pooled seat with these `links` must not be launched before a migration.
@@ -54,7 +53,7 @@ pub fn has_unmigrated_entries(links: &Links) -> bool {
     let occupied = links.expected.iter().filter(|(_, state)| *state == LinkState::Occupied);
     let other_names = links.other_names.iter().map(AsRef::as_ref);
     let mut names = occupied.map(|(link, _)| &*link.name).chain(other_names);
-    names.any(|name| is_migratable(name) || is_legacy_gate(name) || name == UNLINK_MARKERS)
+    names.any(|name| is_migratable(name) || is_legacy_gate_name(name) || name == UNLINK_MARKERS)
 }
 
 /// Migrates the pool of `seat`, unless a run of an older release is using it. An entry that cannot
@@ -67,9 +66,9 @@ pub fn migrate_pool(seat: &Seat, report_warning: &mut dyn FnMut(Warning)) -> Res
         // A concurrent launch has done it.
         return Ok(());
     }
-    primary.remove_entry(COMPLETION_MARKER, AtFlags::empty())?;
+    primary.remove_entry(COMPLETION_FILE, AtFlags::empty())?;
     if migrate_idle_seats(seat, report_warning)? {
-        atomic::create_file(&primary, COMPLETION_MARKER, &[])?;
+        atomic::create_file(&primary, COMPLETION_FILE, &[])?;
     }
     Ok(())
 }
@@ -85,7 +84,7 @@ fn migrate_idle_seats(seat: &Seat, report_warning: &mut dyn FnMut(Warning)) -> R
                 locks.push(lock);
             }
             // The older run's symlinks can point into any seat of the pool.
-            Ok(None) if !dir.list_matching_names(is_legacy_gate)?.is_empty() => {
+            Ok(None) if !dir.list_matching_names(is_legacy_gate_name)?.is_empty() => {
                 report_warning(Warning::MigrationDeferred { path: (&dir.path).into() });
                 return Ok(false);
             }
@@ -115,16 +114,9 @@ fn migrate_idle_seats(seat: &Seat, report_warning: &mut dyn FnMut(Warning)) -> R
 }
 
 fn lock_pool(primary: &Dir) -> Result<OwnedFd> {
-    let start = Instant::now();
-    loop {
-        if let Some(lock) = run_lock::acquire_lock(primary, POOL_LOCK, LockMode::Exclusive)? {
-            return Ok(lock);
-        }
-        if start.elapsed() > POOL_LOCK_TIMEOUT {
-            return Err(Error::PoolLockTimeout { path: primary.get_entry_path(POOL_LOCK).into() });
-        }
-        sleep(POLL_INTERVAL);
-    }
+    let try_lock = || run_lock::acquire_lock(primary, POOL_LOCK, LockMode::Exclusive);
+    poll_for_value(POOL_LOCK_TIMEOUT, try_lock)?
+        .ok_or_else(|| Error::PoolLockTimeout { path: primary.get_entry_path(POOL_LOCK).into() })
 }
 
 /// Keeps the `.aside` directories, which contain the conflict copies of 0.3.0 and 0.4.0.
@@ -133,7 +125,7 @@ fn remove_legacy_state(seat: &Seat, dir: &Dir) -> Result<()> {
     dir.remove_all(UNLINK_MARKERS.as_ref())?;
     for name in dir.list_names()? {
         let is_pool_link = dir.read_link(&name)?.is_some_and(|target| is_in_pool(seat, &target));
-        if (is_pool_link && is_migratable(&name)) || is_legacy_gate(&name) {
+        if (is_pool_link && is_migratable(&name)) || is_legacy_gate_name(&name) {
             dir.remove_entry(name, AtFlags::empty())?;
         }
     }
@@ -151,11 +143,6 @@ fn describe_conflict_copies(paths: &[PathBuf]) -> String {
 fn is_migratable(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     !names::is_internal(&name) && !PI_LOGS.contains(&&*name)
-}
-
-/// Returns true for the gate file of 0.4.0 or earlier, whose name lacks `-gate-`.
-fn is_legacy_gate(name: &OsStr) -> bool {
-    gate_file::is_gate_name(name) && !name.to_string_lossy().contains("-gate-")
 }
 
 /// Returns the target of `name` in `dir`, if it is a symlink that a launch of any release created.

@@ -11,19 +11,20 @@ use std::{fs, io, thread};
 use serde::Serialize;
 use serde_json::json;
 
-use super::checks::{CHECKS, Check};
-use super::provider::FailingProvider;
-use super::target::TestTarget;
-use crate::commands::launch::prepare_supervised;
-use crate::commands::run::{RunOptions, prepare_run};
+use super::launch::prepare_supervised;
+use super::run::{RunOptions, prepare_run};
 use crate::error::{Error, Result};
 use crate::escape::escape_text;
-use crate::fs::subprocess::{ProcessOutput, run_with_timeout};
 use crate::fs::temp_dir::TempDir;
 use crate::node::env::{Env, Variable};
 use crate::pi;
+use crate::release;
+use crate::release::checks::{CHECKS, Check};
+use crate::release::provider::FailingProvider;
+use crate::release::target::TestTarget;
 use crate::seat::SeatKind;
 use crate::seat::id::SeatId;
+use crate::subprocess::{ProcessOutput, run_with_timeout};
 
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -71,12 +72,12 @@ impl ReleaseTest<'_> {
     /// Runs the test and records a pass, unless a concurrent process does so first. Returns the
     /// error of recording, which does not invalidate the pass.
     pub fn run_once(&self, env: &impl Env) -> Result<Option<Error>> {
-        let _lock = super::lock_records(env, self.timeout);
-        if !super::needs_test(Some(&self.target.version), env)? {
+        let _lock = release::lock_records(env, self.timeout);
+        if !release::needs_test(Some(&self.target.version), env)? {
             return Ok(None);
         }
         self.require_pass(&self.run_checks()?)?;
-        Ok(super::record_pass(&self.target.version, env).err())
+        Ok(release::record_pass(&self.target.version, env).err())
     }
 
     /// Runs all checks concurrently. Fails if one cannot run or times out.

@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
-use super::temp_dir::get_temp_root;
 use crate::error::MAX_FILE_SIZE;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
+use crate::fs::temp_dir::get_temp_root;
+use crate::poll::poll_for_value;
 
 /// The number of characters of a child's stderr that an error message quotes.
 const MAX_EXCERPT_LENGTH: usize = 300;
@@ -37,13 +36,8 @@ pub fn run_with_timeout(command: &mut Command, timeout: Duration) -> io::Result<
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     kill_on_parent_exit(command);
 
-    let deadline = Instant::now() + timeout;
     let mut child = command.spawn()?;
-    let mut status = child.try_wait()?;
-    while status.is_none() && Instant::now() < deadline {
-        std::thread::sleep(POLL_INTERVAL);
-        status = child.try_wait()?;
-    }
+    let status = poll_for_value(timeout, || child.try_wait())?;
     if status.is_none() {
         child.kill()?;
         child.wait()?;
@@ -52,7 +46,7 @@ pub fn run_with_timeout(command: &mut Command, timeout: Duration) -> io::Result<
 }
 
 /// Makes the kernel send SIGKILL to `command` when the thread that spawns it exits.
-pub fn kill_on_parent_exit(command: &mut Command) {
+fn kill_on_parent_exit(command: &mut Command) {
     let parent_pid = getpid();
     // SAFETY: `prctl` and `getppid` are async-signal-safe, and the closure does not allocate.
     unsafe {
