@@ -1,4 +1,4 @@
-// The public functions that do I/O, against the node:fs baseline.
+// The public functions that do I/O, against the node:fs baseline and against their floor.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
@@ -7,6 +7,7 @@ import * as addon from "pi-retry-control";
 
 import { Sandbox, writeFile } from "../__test__/support/sandbox.ts";
 import * as baseline from "./baseline.ts";
+import { recordCheck, recordFirstLaunch, recordRelaunch } from "./floor.ts";
 import { formatDuration, printHeading, measurePair, printRow, timeCalls } from "./measure.ts";
 import { LARGE_SETTINGS, TYPICAL_SETTINGS } from "./settings.ts";
 
@@ -14,16 +15,25 @@ type Api = typeof baseline;
 
 const ROUND_COUNT = 31;
 
+const COLUMNS = ["addon", "node:fs", "ratio", "floor", "/ floor"];
+
+/** Each ratio comes from a paired run of its own. */
 async function compareImplementations(
   label: string,
   runBatch: (api: Api) => number,
+  runFloorBatch: () => number,
 ): Promise<void> {
-  const { first, second, ratio } = await measurePair(
-    () => runBatch(addon),
-    () => runBatch(baseline),
-    ROUND_COUNT,
+  const runAddonBatch = (): number => runBatch(addon);
+  const withBaseline = await measurePair(runAddonBatch, () => runBatch(baseline), ROUND_COUNT);
+  const withFloor = await measurePair(runFloorBatch, runAddonBatch, ROUND_COUNT);
+  printRow(
+    label,
+    formatDuration(withBaseline.first),
+    formatDuration(withBaseline.second),
+    `${withBaseline.ratio.toFixed(2)}x`,
+    formatDuration(withFloor.first),
+    `${withFloor.ratio.toFixed(2)}x`,
   );
-  printRow(label, formatDuration(first), formatDuration(second), `${ratio.toFixed(1)}x`);
 }
 
 async function benchChecks(
@@ -39,8 +49,11 @@ async function benchChecks(
   };
   const site = { cwd: sandbox.project, mode: "print", session };
   const benchCheck = (variant: string, env: NodeJS.ProcessEnv): Promise<void> =>
-    compareImplementations(`Check, ${label}${variant}`, (api) =>
-      timeCalls(count, () => assert.ok(api.checkManagedRetryOff(env, site, addon.PI_VERSION).ok)),
+    compareImplementations(
+      `Check, ${label}${variant}`,
+      (api) =>
+        timeCalls(count, () => assert.ok(api.checkManagedRetryOff(env, site, addon.PI_VERSION).ok)),
+      () => timeCalls(count, recordCheck(sandbox)),
     );
 
   const originalEnv = { ...process.env };
@@ -53,16 +66,35 @@ async function benchChecks(
   Object.assign(process.env, originalEnv);
 }
 
-function timeLaunches(sandbox: Sandbox, api: Api, count: number, areFirst: boolean): number {
-  const getSeatDir = (index: number): string =>
-    `${sandbox.seatRoot}/bench-${areFirst ? index : -1}`;
-  // Both sides relaunch a seat that the addon made, so that they read the same bytes.
-  addon.convergeSeatAgentDir(getSeatDir(-1), sandbox.operatorDir);
-  const time = timeCalls(count, (index) =>
-    api.convergeSeatAgentDir(getSeatDir(index), sandbox.operatorDir),
+function benchLaunches(
+  sandbox: Sandbox,
+  label: string,
+  count: number,
+  kind: "relaunch" | "firstLaunch",
+): Promise<void> {
+  const existingDir = `${sandbox.seatRoot}/existing`;
+  /** `createLaunch` runs before the timing starts. */
+  function timeLaunches(createLaunch: () => (seatName: string) => void): number {
+    // Every side relaunches a seat that the addon made, so that they read the same bytes.
+    addon.convergeSeatAgentDir(existingDir, sandbox.operatorDir);
+    const launch = createLaunch();
+    const time = timeCalls(count, (index) =>
+      launch(kind === "relaunch" ? "existing" : `new-${index}`),
+    );
+    fs.rmSync(sandbox.seatRoot, { recursive: true });
+    return time;
+  }
+
+  const recordFloor = kind === "relaunch" ? recordRelaunch : recordFirstLaunch;
+  return compareImplementations(
+    label,
+    (api) =>
+      timeLaunches(
+        () => (name) =>
+          api.convergeSeatAgentDir(`${sandbox.seatRoot}/${name}`, sandbox.operatorDir),
+      ),
+    () => timeLaunches(() => recordFloor(sandbox, existingDir)),
   );
-  fs.rmSync(sandbox.seatRoot, { recursive: true });
-  return time;
 }
 
 async function benchSettings(label: string, settings: object): Promise<void> {
@@ -72,32 +104,26 @@ async function benchSettings(label: string, settings: object): Promise<void> {
     using sandbox = new Sandbox();
     writeFile(sandbox.operatorFile, settings);
     await benchChecks(sandbox, label, settings, isTypical ? 1000 : 10);
-    await compareImplementations(`Relaunch, ${label}`, (api) =>
-      timeLaunches(sandbox, api, count, false),
-    );
+    await benchLaunches(sandbox, `Relaunch, ${label}`, count, "relaunch");
     // The disk's time does not depend on the shape, so it is measured for one large shape only.
     if (isTypical || settings === LARGE_SETTINGS.packages) {
-      await compareImplementations(`First launch on disk, ${label}`, (api) =>
-        timeLaunches(sandbox, api, 4, true),
-      );
+      await benchLaunches(sandbox, `First launch on disk, ${label}`, 4, "firstLaunch");
     }
   }
   {
     using sandbox = new Sandbox("/dev/shm");
     writeFile(sandbox.operatorFile, settings);
-    await compareImplementations(`First launch on tmpfs, ${label}`, (api) =>
-      timeLaunches(sandbox, api, count, true),
-    );
+    await benchLaunches(sandbox, `First launch on tmpfs, ${label}`, count, "firstLaunch");
   }
 }
 
 export async function benchCalls(): Promise<void> {
-  printHeading("Call", "addon", "node:fs", "ratio");
+  printHeading("Call", ...COLUMNS);
   await benchSettings("0.5 KB", TYPICAL_SETTINGS);
 }
 
 export async function benchLargeCalls(): Promise<void> {
-  printHeading("Call", "addon", "node:fs", "ratio");
+  printHeading("Call", ...COLUMNS);
   for (const [shape, settings] of Object.entries(LARGE_SETTINGS)) {
     await benchSettings(`500 KB, ${shape}`, settings);
   }
