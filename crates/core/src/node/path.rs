@@ -58,6 +58,13 @@ impl AbsolutePath {
     fn join_normalized(prefix: &str, rest: &str) -> Self {
         let mut path = String::with_capacity(prefix.len() + rest.len() + 1);
         path.push_str(prefix);
+        let relative = rest.strip_prefix('/').unwrap_or(rest);
+        let mut segments = relative.as_bytes().split(|&byte| byte == b'/');
+        // Most paths are already normal, and one copy is faster than a copy for each segment.
+        if segments.all(|segment| !matches!(segment, b"" | b"." | b"..")) {
+            path.push('/');
+            return Self(path + relative);
+        }
         for segment in split_segments(rest) {
             match segment {
                 ".." => path.truncate(path.rfind('/').unwrap_or(0)),

@@ -71,9 +71,8 @@ pub const PACKAGE_DIRS: [&str; 3] = ["npm", "node_modules", "git"];
 
 /// The negation of `isLocalPath`, and the `builtin:` extensions of later releases.
 pub fn is_non_local_source(entry: &str) -> bool {
-    // The search for the colon ends with the longest scheme.
-    let colon = entry.bytes().take("builtin:".len()).position(|byte| byte == b':').unwrap_or(0);
-    matches!(&entry[..colon], "npm" | "git" | "github" | "http" | "https" | "ssh" | "builtin")
+    let schemes = ["npm:", "git:", "github:", "http:", "https:", "ssh:", "builtin:"];
+    schemes.iter().any(|scheme| entry.starts_with(scheme))
 }
 
 /// minimatch's `assertValidPattern`.

@@ -87,6 +87,7 @@ impl Entry<'_> {
     }
 
     /// Mirrors `resolvePathFromBase`, without joining the base directory.
+    #[inline]
     pub fn resolve_location(&self, settings: &Settings) -> Result<Location<'_>> {
         let text = self.get_path();
         if pi::is_non_local_source(text) {

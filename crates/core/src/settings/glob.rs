@@ -23,11 +23,14 @@ pub fn may_match<'a>(segment: &str, mut names: impl Iterator<Item = &'a str>) ->
 /// Returns true if the first segment of `glob` cannot match `..`, the root or several levels.
 pub fn starts_at_a_name(glob: &str) -> bool {
     let is_name = |text: &str| text.starts_with(char::is_alphanumeric);
+    if is_name(glob) {
+        return true;
+    }
     match parse_brace_group(glob) {
         Some(alternatives) => alternatives.split(',').all(is_name),
         None => {
             let head = get_first_segment(glob);
-            is_name(head) || (head != "**" && !head.contains(['[', '{', '(', '\\']))
+            head != "**" && !head.contains(['[', '{', '(', '\\'])
         }
     }
 }

@@ -79,8 +79,9 @@ impl<'a> Pattern<'a> {
     /// list.
     pub fn rewrite(self, relocation: &Relocation, package: Option<&str>) -> PatternRewrite {
         let body = self.get_match_text();
+        let first_segment = get_first_segment(body);
         if !self.is_exact() {
-            let matches_basename = get_first_segment(body).len() == body.len();
+            let matches_basename = first_segment.len() == body.len();
             let matches_nothing = body.starts_with("./") || body.ends_with('/');
             if matches_basename || matches_nothing {
                 return PatternRewrite::Unchanged;
@@ -90,7 +91,7 @@ impl<'a> Pattern<'a> {
             }
         }
         // Only later Pi releases expand ~ and file: in a pattern.
-        match (pi::expand_path(body, relocation.home), get_first_segment(body)) {
+        match (pi::expand_path(body, relocation.home), first_segment) {
             (Some(_), _) if body.ends_with('/') => PatternRewrite::Unchanged,
             (Some(path), _) => self.rewrite_absolute(relocation, &path, |path| self.to_url(path)),
             (_, "") => self.rewrite_absolute(relocation, body, str::to_owned),
@@ -201,7 +202,11 @@ impl<'a> Pattern<'a> {
 
 /// minimatch resolves `..` itself, even inside a brace group.
 fn has_inner_parent_segment(glob: &str) -> bool {
-    glob.contains("..") && glob.trim_start_matches("../").contains("..")
+    let mut rest = glob;
+    while let Some(after) = rest.strip_prefix("../") {
+        rest = after;
+    }
+    rest.as_bytes().array_windows().any(|pair| pair == b"..")
 }
 
 /// Returns true if `glob`, which is relative to `dir`, might match an ancestor of either agent dir.

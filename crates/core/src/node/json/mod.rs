@@ -5,12 +5,15 @@
 //! nesting and invalid UTF-8. `IgnoredAny` checks only the grammar, without recursion, so values
 //! are skipped with it and stored as spans.
 
+mod plain_string;
 mod syntax_error;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::de::IgnoredAny;
+
+use self::plain_string::parse_plain_string;
 
 pub type Span = Range<usize>;
 
@@ -28,11 +31,8 @@ pub struct Value<'a> {
     end: usize,
 }
 
-/// The elements of an array. Any other value has none.
-pub struct Items<'a> {
-    cursor: Cursor<'a>,
-    separator: u8,
-}
+/// The remaining elements of an array, as a cursor before the next one or the closing bracket.
+pub struct Items<'a>(Cursor<'a>);
 
 /// A byte offset in a document, which advances value by value.
 #[derive(Clone, Copy)]
@@ -101,13 +101,6 @@ impl Document {
 
 /// Returns the length of the value at the start of `text`, or `None` if it is invalid.
 fn measure_value(text: &[u8]) -> Option<usize> {
-    // Most values are strings without an escape, and those need no parser.
-    if let Some(inner) = text.strip_prefix(b"\"") {
-        let end = inner.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
-        if inner[end] == b'"' {
-            return Some(end + 2);
-        }
-    }
     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
     values.next()?.ok()?;
     Some(values.byte_offset())
@@ -147,18 +140,18 @@ impl<'a> Value<'a> {
 
     /// Iterates over the elements, if this is an array.
     pub fn iter_items(self) -> Items<'a> {
-        Items { cursor: self.create_cursor(), separator: b'[' }
+        let is_array = self.as_bytes().starts_with(b"[");
+        let offset = if is_array { self.start + 1 } else { self.document.0.len() };
+        Items(Cursor { offset, ..self.create_cursor() })
     }
 
     /// Returns the text, if this is a string without lone surrogates. Invalid UTF-8 becomes U+FFFD,
     /// as in Node.
+    #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let inner = self.as_bytes().strip_prefix(b"\"")?.strip_suffix(b"\"")?;
-        match str::from_utf8(inner) {
-            Ok(text) if !inner.contains(&b'\\') => Some(text.into()),
-            _ => {
-                serde_json::from_str(&String::from_utf8_lossy(self.as_bytes())).ok().map(Cow::Owned)
-            }
+        match parse_plain_string(&self.document.0[self.start..]) {
+            Some(text) => Some(text.into()),
+            None => self.decode_string().map(Cow::Owned),
         }
     }
 
@@ -190,14 +183,9 @@ impl<'a> Value<'a> {
         edits
     }
 
-    /// Returns the index of this string in `keys`. A string without an escape is not decoded.
-    fn find_in(self, keys: &[&str]) -> Option<usize> {
-        let inner = &self.document.0[self.start + 1..self.end - 1];
-        if !inner.contains(&b'\\') {
-            return keys.iter().position(|key| key.as_bytes() == inner);
-        }
-        let text = self.as_str()?;
-        keys.iter().position(|key| *key == text)
+    fn decode_string(self) -> Option<String> {
+        let literal = Some(self.as_bytes()).filter(|text| text.starts_with(b"\""))?;
+        serde_json::from_str(&String::from_utf8_lossy(literal)).ok()
     }
 
     fn create_cursor(self) -> Cursor<'a> {
@@ -212,10 +200,8 @@ impl<'a> Items<'a> {
         &mut self,
         keys: [&str; N],
     ) -> Option<[Option<Value<'a>>; N]> {
-        let mut lookahead = self.cursor;
-        lookahead.consume_byte(self.separator)?;
-        let members = lookahead.pick_members(keys)?;
-        *self = Self { cursor: lookahead, separator: b',' };
+        let members = self.0.pick_members(keys)?;
+        self.0.consume_byte(b',');
         Some(members)
     }
 }
@@ -223,17 +209,19 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Value<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Value<'a>> {
-        self.cursor.consume_byte(self.separator)?;
-        self.separator = b',';
-        self.cursor.read_value()
+        let value = self.0.read_value()?;
+        self.0.consume_byte(b',');
+        Some(value)
     }
 }
 
 impl<'a> Cursor<'a> {
     fn skip_whitespace(&mut self) -> usize {
-        let rest = self.document.0[self.offset..].iter();
-        self.offset += rest.take_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r')).count();
+        while let Some(b' ' | b'\t' | b'\n' | b'\r') = self.document.0.get(self.offset) {
+            self.offset += 1;
+        }
         self.offset
     }
 
@@ -246,19 +234,46 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
+    #[inline(always)]
     fn read_value(&mut self) -> Option<Value<'a>> {
         let start = self.skip_whitespace();
         let rest = &self.document.0[start..];
-        self.offset += match self.known_array {
-            Some(known_array) if rest.starts_with(known_array) => known_array.len(),
-            _ => measure_value(rest)?,
+        self.offset += match parse_plain_string(rest) {
+            Some(content) => content.len() + 2,
+            None => self.measure_other_value(rest)?,
         };
         Some(Value { document: self.document, start, end: self.offset })
     }
 
+    /// Returns the length of the value at the start of `rest`, or `None` if there is no valid one.
+    fn measure_other_value(self, rest: &[u8]) -> Option<usize> {
+        match self.known_array {
+            // This ends every iteration, and serde_json would allocate an error for it.
+            _ if rest.starts_with(b"]") => None,
+            Some(known_array) if rest.starts_with(known_array) => Some(known_array.len()),
+            _ => self.measure_string_array().or_else(|| measure_value(rest)),
+        }
+    }
+
+    /// The fast path for an array of plain strings. Returns `None` for any other value.
+    fn measure_string_array(mut self) -> Option<usize> {
+        let start = self.offset;
+        self.consume_byte(b'[')?;
+        if self.consume_byte(b']').is_none() {
+            loop {
+                let content = parse_plain_string(&self.document.0[self.skip_whitespace()..])?;
+                self.offset += content.len() + 2;
+                if self.consume_byte(b',').is_none() {
+                    break self.consume_byte(b']')?;
+                }
+            }
+        }
+        Some(self.offset - start)
+    }
+
     fn pick_members<const N: usize>(&mut self, keys: [&str; N]) -> Option<[Option<Value<'a>>; N]> {
-        let mut members = [None; N];
         self.consume_byte(b'{')?;
+        let mut members = [None; N];
         if self.consume_byte(b'}').is_some() {
             return Some(members);
         }
@@ -266,7 +281,9 @@ impl<'a> Cursor<'a> {
             let name = self.read_value().filter(|name| name.as_bytes().starts_with(b"\""))?;
             self.consume_byte(b':')?;
             let value = self.read_value()?;
-            if let Some(index) = name.find_in(&keys) {
+            if let Some(name) = name.as_str()
+                && let Some(index) = keys.iter().position(|key| *key == name)
+            {
                 members[index] = Some(value);
             }
             if self.consume_byte(b',').is_none() {

@@ -59,6 +59,8 @@ pub struct Links<'a> {
     pub stale_names: Vec<OsString>,
     /// The remaining entries. The list is complete only for a pooled seat.
     pub other_names: Vec<OsString>,
+    /// True if the seat does not exist yet, so that it has no other entry.
+    is_new_seat: bool,
 }
 
 /// Compares the `expected` links with `dir`, which is `None` if the seat does not exist yet.
@@ -69,7 +71,7 @@ pub fn compare_links<'a>(
 ) -> Result<Links<'a>, ErrorList> {
     let Some(dir) = dir else {
         let expected = expected.into_iter().map(|link| (link, LinkState::Missing)).collect();
-        return Ok(Links { expected, ..Links::default() });
+        return Ok(Links { expected, is_new_seat: true, ..Links::default() });
     };
     let mut errors = ErrorList::default();
     let mut links = Links { expected: Vec::with_capacity(expected.len()), ..Links::default() };

@@ -1,7 +1,6 @@
 //! Creates, replaces and removes a seat's links. Each entry is inspected again before it is
 //! replaced or removed.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -23,10 +22,11 @@ pub fn repair_links(seat: &Seat, dir: &Dir, links: &Links) -> Result<()> {
             dir.remove_entry(name, AtFlags::empty())?;
         }
     }
-    let missing_links = links.expected.iter().filter(|(_, state)| *state == LinkState::Missing);
-    let missing_targets: HashSet<_> = missing_links.map(|(link, _)| link.get_target()).collect();
-    if !missing_targets.is_empty() {
-        copy_renamed_links(dir, |target| missing_targets.contains(target))?;
+    let iter_missing = || links.expected.iter().filter(|(_, state)| *state == LinkState::Missing);
+    if !links.is_new_seat && iter_missing().next().is_some() {
+        copy_renamed_links(dir, |target| {
+            iter_missing().any(|(link, _)| link.get_target() == target)
+        })?;
     }
     for (link, state) in &links.expected {
         let is_correct = match state {
