@@ -18,6 +18,7 @@ import {
   snapshotTree,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const PI = 'node "$REAL_DIR" "$@"';
 const CLEAR_ENV = 'exec env -i HOME="$HOME" PATH="$PATH"';
@@ -51,11 +52,13 @@ const WRAPPERS = {
   },
 };
 
-for (const { version, cli } of RELEASES) {
-  for (const [
-    description,
-    { body, changedVariable, hasShim, hidesPi, startCount = 1 },
-  ] of Object.entries(WRAPPERS)) {
+/** These depend on the order of Pi's start-up: `--version` before the migrations, and its lock. */
+const RELEASE_DEPENDENT_WRAPPERS = ["sets the agent dir", "passes only the seat on"];
+
+for (const [description, wrapper] of Object.entries(WRAPPERS)) {
+  const { body, changedVariable, hasShim, hidesPi, startCount = 1 } = wrapper;
+  const releases = RELEASE_DEPENDENT_WRAPPERS.includes(description) ? RELEASES : SAMPLED_RELEASES;
+  for (const { version, cli } of releases) {
     test(`on Pi ${version}, doctor and verify change no file behind a wrapper that ${description}`, async (t) => {
       const sandbox = createSandbox(t);
       const runCommand = createCommandRunner(sandbox, cli);

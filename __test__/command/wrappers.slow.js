@@ -16,7 +16,6 @@ import {
 } from "../support/command.js";
 import { BUN, NODE_22 } from "../support/consumer.js";
 import {
-  RELEASES,
   UNAVAILABLE,
   assertIncludes,
   createSandbox,
@@ -24,10 +23,11 @@ import {
   createSandboxWithProvider,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const ECHO = `export default () => new Promise((resolve) => process.once("message", (message) => process.send(message, () => resolve(process.exit()))));`;
 
-for (const { version, cli } of RELEASES) {
+for (const { version, cli } of SAMPLED_RELEASES) {
   for (const isWrapped of [false, true]) {
     test(`on Pi ${version}, an IPC channel reaches ${isWrapped ? "a wrapped " : ""}Pi`, async (t) => {
       const { sandbox } = await createSandboxWithProvider(t, UNAVAILABLE);

@@ -16,6 +16,7 @@ import {
   snapshotTree,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 import { startRpcPi } from "./support.js";
 
 /** `/file ["operation", ...arguments]` acts on the agent dir, and reports the result. */
@@ -174,7 +175,7 @@ async function runBatches(batches, startPi, operatorDir) {
   return { results, tree: names.map((name) => [name, snapshotTree(`${operatorDir}/${name}`)]) };
 }
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: random operations of concurrent runs, with kills, match plain Pi`, (t) => {
     const batchesArbitrary = fc.array(batchArbitrary, { minLength: 3, maxLength: 3 });
     const property = fc.asyncProperty(batchesArbitrary, async (batches) => {

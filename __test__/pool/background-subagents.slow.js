@@ -13,6 +13,7 @@ import {
   getMessageText,
 } from "../support/extensions.js";
 import { RELEASES, readJson, waitUntil } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const parseRunId = (request) => /\[([\da-f-]{36})\]/.exec(getToolResults(request)[0])[1];
 
@@ -49,7 +50,7 @@ function isRunning(pid) {
   }
 }
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: run -- -c resumes a background subagent`, async (t) => {
     const { sandbox, provider, captureRequests } = await createOperator(
       t,

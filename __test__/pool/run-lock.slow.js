@@ -20,6 +20,7 @@ import {
   createSandboxWithProvider,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 import { OK } from "../support/seat.js";
 
 const NOTES_EXTENSION = `import fs from "node:fs";
@@ -30,7 +31,7 @@ const NOTES_EXTENSION = `import fs from "node:fs";
     fs.writeFileSync(dir + "/" + process.pid, "");
   };`;
 
-for (const { version, cli } of RELEASES) {
+for (const { version, cli } of SAMPLED_RELEASES) {
   const runCount = 16;
   test(`${version}: ${runCount} concurrent runs succeed, and write to one directory`, async (t) => {
     const pendingResponses = [];
@@ -65,7 +66,7 @@ for (const [description, setUp] of Object.entries({
     const { sandbox } = await createSandboxWithProvider(t, tool, (response) =>
       pendingResponses.push(response),
     );
-    const command = createCommandRunner(sandbox);
+    const command = createCommandRunner(sandbox, RELEASES.at(-1).cli);
     [sandbox.env.RUN_COMMAND] = COMMAND;
     setUp(sandbox);
     const { done } = startProcess([...COMMAND, "run", "--", "-p", "hi"], {

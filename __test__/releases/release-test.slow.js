@@ -23,6 +23,7 @@ import {
   waitUntil,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 import {
   AWAITS_NO_HANDLER,
   IGNORES_RETRY_SETTING,
@@ -89,7 +90,9 @@ for (const release of RELEASES) {
     assertSeatRan(await pi.launchSeat().done, 0);
     assert.deepEqual([provider.requests.length, pi.listTestProcesses().length], [2, CHECK_COUNT]);
   });
+}
 
+for (const release of SAMPLED_RELEASES) {
   for (const [name, fault, checkName] of [
     ["ignores retry.enabled", IGNORES_RETRY_SETTING, "a seat sends once"],
     ["does not await handlers", AWAITS_NO_HANDLER, "a closed gate sends nothing"],

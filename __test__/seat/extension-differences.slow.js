@@ -14,10 +14,11 @@ import {
   getSystemPrompt,
 } from "../support/extensions.js";
 import { RELEASES, assertIncludes, writeFile } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const [PIN] = RELEASES;
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: pi-subagents reads user memory in a pooled seat, and project memory in a supervised one`, async (t) => {
     const { sandbox, runPlain, runInSeat, runInPool, getNotes, getPoolNotes } =
       await createOperator(t, release, [SUBAGENTS], {
@@ -85,7 +86,9 @@ for (const release of RELEASES) {
     assert.deepEqual(await runInSeat("SKILL"), expected);
     assert.deepEqual(await getNotes(), []);
   });
+}
 
+for (const release of RELEASES) {
   test(`${release.version}: AGENTS.md is read twice only on the pin, inside the operator's dir`, async (t) => {
     const { sandbox, runPlain, runInSeat, runInPool, getNotes, getPoolNotes } =
       await createOperator(t, release, []);

@@ -15,7 +15,8 @@ import {
   getToolResults,
   getToolNames,
 } from "../support/extensions.js";
-import { RELEASES, ROOT, writeFile } from "../support/index.js";
+import { ROOT, writeFile } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const MCP_SERVER = {
   command: process.execPath,
@@ -30,7 +31,7 @@ const TOOL_CALLS = [
   createToolCall("subagent", { action: "list" }),
 ];
 
-/** Returns, for mapExtensions extension, whether it allowed its tool call. */
+/** Returns, for each extension, whether it allowed its tool call. */
 function getAllowedCalls(requests) {
   const results = getToolResults(requests.at(-1));
   assert.equal(results.length, TOOL_CALLS.length);
@@ -47,7 +48,7 @@ function getAllowedCalls(requests) {
 const EXTENSIONS = [WEB, SUBAGENTS, MCP, PERMISSIONS];
 const mapExtensions = (value) => Object.fromEntries(EXTENSIONS.map((name) => [name, value]));
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: four extensions apply their policies in supervised and pooled seats`, async (t) => {
     const { sandbox, configure, runPlain, runInSeat, runInPool } = await createOperator(
       t,

@@ -16,6 +16,7 @@ import {
   runProcess,
   writeFile,
 } from "../support/index.js";
+import { SAMPLED_RELEASES } from "../support/sampled-releases.js";
 
 const VERSIONS = ["1.0.0", "2.0.0"];
 const TINY = `export default (pi) => pi.on("before_agent_start", () => ({ systemPrompt: "tiny is loaded" }));`;
@@ -54,7 +55,7 @@ async function createOnlineOperator(t, release) {
   return { ...operator, npm, getInstalledVersion };
 }
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: launching an older seat does not downgrade the operator's package`, async (t) => {
     const { sandbox, configure, runPlain, runInSeat, captureRequests, getInstalledVersion } =
       await createOnlineOperator(t, release);
@@ -77,7 +78,9 @@ for (const release of RELEASES) {
     await captureRequests(["pi", ...args, "-p", "hi"], { env });
     assert.equal(getInstalledVersion(), "1.0.0");
   });
+}
 
+for (const release of RELEASES) {
   test(`${release.version}: an install from a seat corrupts package-lock.json only on the pinned release`, async (t) => {
     const { sandbox, configure, runInSeat, getNotes, npm, getInstalledVersion } =
       await createOnlineOperator(t, release);
@@ -101,7 +104,7 @@ for (const release of RELEASES) {
   });
 }
 
-for (const release of RELEASES) {
+for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: a launch does not reinstall a removed package, and --extension still loads it`, async (t) => {
     const { sandbox, configure, runPlain, runInSeat, captureRequests, npm } =
       await createOnlineOperator(t, release);
