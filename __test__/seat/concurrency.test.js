@@ -102,7 +102,7 @@ test("converge loses none of Pi's saves while it keeps turning retry off", async
 
 test("a first launch never seeds from a file that the operator's Pi is saving", async (t) => {
   const { sandbox, spawnWorker } = createRaceFixture(t, createSandbox);
-  writeFile(sandbox.operatorFile, { defaultModel: "kept" });
+  writeFile(sandbox.operatorFile, { unchangedKey: "kept" });
   const stopWorker = await spawnWorker("saver", {
     project: sandbox.project,
     agentDir: sandbox.operatorDir,
@@ -111,7 +111,7 @@ test("a first launch never seeds from a file that the operator's Pi is saving", 
     fs.rmSync(sandbox.seatFile, { force: true });
     const wasTorn = readText(sandbox.operatorFile) === "";
     sandbox.converge();
-    assert.equal(readJson(sandbox.seatFile).defaultModel, "kept");
+    assert.equal(readJson(sandbox.seatFile).unchangedKey, "kept");
     return wasTorn;
   });
   await assertNothingLost(t, stopWorker);
