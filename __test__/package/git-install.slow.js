@@ -1,5 +1,5 @@
-// The README's installs from a git URL. They use the caller's environment, because npm, pnpm and
-// Cargo need their registries and caches in order to build the clone.
+// The installs from a git URL in docs/install.md. They use the caller's environment, because npm,
+// pnpm and Cargo need their registries and caches in order to build the clone.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
@@ -12,9 +12,8 @@ import {
   assertGated,
   assertRunWorks,
   createConsumer,
-  findInstallLine,
 } from "../support/consumer.js";
-import { ROOT, writeFile } from "../support/index.js";
+import { ROOT, readText, writeFile } from "../support/index.js";
 
 /** The builds share their dependencies, and skip optimization. */
 const CARGO_ENV = {
@@ -26,7 +25,10 @@ const CARGO_ENV = {
 };
 
 function installFromGit(t, linePrefix) {
-  return createConsumer(t, ["sh", "-c", findInstallLine(linePrefix)], (sandbox) => ({
+  const lines = readText(`${ROOT}docs/install.md`).split("\n");
+  const [line, ...otherLines] = lines.filter((text) => text.startsWith(linePrefix));
+  assert.deepEqual([typeof line, otherLines], ["string", []]);
+  return createConsumer(t, ["sh", "-c", line], (sandbox) => ({
     ...process.env,
     ...CARGO_ENV,
     URL: `git+file://${path.resolve(ROOT)}`,
