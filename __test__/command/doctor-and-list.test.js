@@ -95,6 +95,14 @@ test("providerRetries matches the settings that Pi merges", async (t) => {
   );
 });
 
+for (const literal of ["2.0", "0.2e1", '"2"']) {
+  test(`a maxRetries of ${literal} is reported as 2`, async (t) => {
+    const sandbox = createSandbox(t);
+    writeFile(sandbox.operatorFile, `{"retry": {"provider": {"maxRetries": ${literal}}}}`);
+    assert.match((await runDoctor(sandbox)).providerRetries.join(), /^2 by retry\.provider/);
+  });
+}
+
 test("doctor lists every error of a first launch, with its file and its fix", async (t) => {
   const sandbox = createSandbox(t);
   writeFile(sandbox.operatorFile, {

@@ -24,7 +24,9 @@ fn describe_provider_retries(files: &[&Settings], version: Option<&str>) -> Opti
     let mut merged = providers.take(merged_count);
     let (file, value) =
         merged.find_map(|(file, provider)| Some((file, provider.get_member("maxRetries")?)))?;
-    let count: u32 = str::from_utf8(value.as_bytes()).ok()?.parse().ok()?;
+    // JavaScript also reads `2.0` and `"2"` as 2.
+    let text = value.as_str().unwrap_or_else(|| String::from_utf8_lossy(value.as_bytes()));
+    let count: f64 = text.parse().ok()?;
     let path = escape_text(&file.path);
-    (count > 0).then(|| format!("{count} by retry.provider.maxRetries in \"{path}\""))
+    (count > 0.0).then(|| format!("{count} by retry.provider.maxRetries in \"{path}\""))
 }
