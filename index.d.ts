@@ -51,12 +51,12 @@ export declare class LaunchState {
 
 /** An installed Pi package. */
 export declare class PiInstallation {
+  readonly version: string
+  readonly dir: string
+  /** The argument of `find`. */
+  readonly file: string
   /** Returns the package that contains `file`, or null if that is not Pi's. */
   static find(file: string): PiInstallation | null
-  get version(): string
-  get dir(): string
-  /** The argument of `find`. */
-  get file(): string
   /** Returns the command that starts this Pi on the runtime that `processJson` describes. */
   getCommand(processJson: string): PiCommand
   /**

@@ -9,8 +9,8 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use pi_retry_control_core::commands::verify::{ReleaseTest, TEST_TIMEOUT};
 use pi_retry_control_core::pi::program::{self, PiPackage};
-use pi_retry_control_core::release;
 use pi_retry_control_core::release::target::TestTarget;
+use pi_retry_control_core::{error, release};
 
 use crate::args::{JsEnv, convert_value};
 use crate::boundary::{ErrorCode, run_binding};
@@ -25,8 +25,13 @@ pub struct PiCommand {
 /// An installed Pi package.
 #[napi]
 pub struct PiInstallation {
-    package: PiPackage,
-    file: String,
+    #[napi(readonly)]
+    pub version: String,
+    #[napi(readonly)]
+    pub dir: String,
+    /// The argument of `find`.
+    #[napi(readonly)]
+    pub file: String,
 }
 
 #[napi]
@@ -34,30 +39,15 @@ impl PiInstallation {
     /// Returns the package that contains `file`, or null if that is not Pi's.
     #[napi(catch_unwind)]
     pub fn find(file: String) -> Option<PiInstallation> {
-        program::find_pi_package(Path::new(&file)).map(|package| Self { package, file })
-    }
-
-    #[napi(getter, js_name = "version")]
-    pub fn get_version(&self) -> &str {
-        &self.package.version
-    }
-
-    #[napi(getter, js_name = "dir")]
-    pub fn get_dir(&self) -> &str {
-        &self.package.dir
-    }
-
-    /// The argument of `find`.
-    #[napi(getter, js_name = "file")]
-    pub fn get_file(&self) -> &str {
-        &self.file
+        let PiPackage { version, dir } = program::find_pi_package(Path::new(&file))?;
+        Some(Self { version, dir, file })
     }
 
     /// Returns the command that starts this Pi on the runtime that `processJson` describes.
     #[napi(catch_unwind)]
     pub fn get_command(&self, process_json: String) -> Result<PiCommand, ErrorCode> {
         run_binding("getCommand", || {
-            let TestTarget { command, env, .. } = TestTarget::new(&self.package, &process_json)?;
+            let TestTarget { command, env, .. } = self.create_target(&process_json)?;
             let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
             Ok(PiCommand { command, env })
         })
@@ -74,11 +64,16 @@ impl PiInstallation {
         timeout_ms: Option<u32>,
     ) -> Result<Option<String>, ErrorCode> {
         run_binding("runTest", || {
-            let target = TestTarget::new(&self.package, &process_json)?;
+            let target = self.create_target(&process_json)?;
             let timeout = timeout_ms.map_or(TEST_TIMEOUT, |ms| Duration::from_millis(ms.into()));
             let test = ReleaseTest { target: &target, addon_path: &addon_path, timeout };
             Ok(test.run_once(&JsEnv::new(env)?)?.map(|error| error.format_message()))
         })
+    }
+
+    fn create_target(&self, process_json: &str) -> error::Result<TestTarget> {
+        let package = PiPackage { version: self.version.clone(), dir: self.dir.clone() };
+        TestTarget::new(&package, process_json)
     }
 }
 

@@ -1,6 +1,8 @@
 //! `file://` URLs as Node reads them. The url crate accepts `%2F`, `%zz` and `%ff`; Node does not.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use std::ffi::OsStr;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 pub const SCHEME: &str = "file://";
 
@@ -46,9 +48,14 @@ pub fn to_path(after_scheme: &str) -> Option<String> {
 
 /// Returns the URL of the absolute `path`, with no character that Pi trims or treats as a wildcard.
 pub fn from_path(path: &str) -> String {
+    format!("{SCHEME}{}", encode_path(path))
+}
+
+/// Percent-encodes every byte of `path` other than a letter, a digit, `/`, `.`, `-` and `_`.
+pub fn encode_path(path: impl AsRef<OsStr>) -> String {
     const ESCAPED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-    format!("{SCHEME}{}", utf8_percent_encode(path, ESCAPED))
+    percent_encode(path.as_ref().as_encoded_bytes(), ESCAPED).to_string()
 }
 
 fn is_drive(segment: &str) -> bool {

@@ -24,7 +24,6 @@ pub struct Program {
     pub visited_wrappers: String,
 }
 
-#[derive(Clone)]
 pub struct PiPackage {
     pub version: String,
     pub dir: String,

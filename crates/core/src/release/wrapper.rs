@@ -8,18 +8,19 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::target::TestTarget;
 use crate::error::{Error, Result};
 use crate::fs::temp_dir::{TempDir, get_temp_root};
 use crate::node::env::{AGENT_DIR, CLI_MARKER, VISITED_WRAPPERS};
+use crate::node::file_url::encode_path;
 use crate::pi::program::{Program, find_pi_package};
 use crate::pi::{self, arguments};
 use crate::seat::variables::get_seat_variables;
@@ -40,8 +41,6 @@ const EXTENSION_FLAGS: [&str; 5] =
     ["--offline", "--no-session", "--no-approve", "--no-extensions", "-p"];
 const NO_CACHE_VARIABLES: [(&str, &str); 2] =
     [("NODE_DISABLE_COMPILE_CACHE", "1"), ("JITI_FS_CACHE", "false")];
-const PATH_ENCODE_SET: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 
 pub struct ProbeResult {
     /// The program, or if it is a shim that calls `run`, the program that `run` starts.
@@ -236,10 +235,6 @@ fn run_probe(command: &mut Command, path: &Path) -> ProbeResult {
         changed_variables: Vec::new(),
         exit_description: exit_description.trim().to_owned(),
     }
-}
-
-fn encode_path(path: &Path) -> String {
-    percent_encode(path.as_os_str().as_bytes(), PATH_ENCODE_SET).to_string()
 }
 
 fn decode_path(text: &str) -> PathBuf {

@@ -142,14 +142,11 @@ impl<'a> Entry<'a> {
     }
 
     /// Returns `None` if `winner` contains this entry, so that no copy is needed.
-    fn find_needed_conflict_copy<'d>(
+    fn find_needed_conflict_copy(
         &self,
         winner: &Entry,
-        conflict_dir: &'d Dir,
-    ) -> Result<Option<Entry<'d>>>
-    where
-        'a: 'd,
-    {
+        conflict_dir: &'a Dir,
+    ) -> Result<Option<Self>> {
         let copy = self.find_conflict_copy(conflict_dir)?;
         // In WAL mode, two databases can differ only in side files that moved before a kill.
         let is_partly_moved = !copy.exists()?
@@ -159,10 +156,7 @@ impl<'a> Entry<'a> {
 
     /// Returns the first of `<name>.conflict-<origin>`, `<name>.conflict-<origin>-2` and so on at
     /// which this entry would overwrite nothing.
-    fn find_conflict_copy<'d>(&self, conflict_dir: &'d Dir) -> Result<Entry<'d>>
-    where
-        'a: 'd,
-    {
+    fn find_conflict_copy(&self, conflict_dir: &'a Dir) -> Result<Self> {
         let name = self.name.as_bytes();
         let length = match self.name.to_str() {
             Some(text) => text.floor_char_boundary(MAX_STEM_LENGTH),

@@ -107,7 +107,7 @@ impl<'a> Migration<'a> {
         if secondary.stat_entry(name)?.is_some() {
             return Ok(());
         }
-        if let Some((entry, stat)) = self.find_created_entry(primary, name)?
+        if let Some((entry, stat)) = find_created_entry(self.seat, primary, name)?
             && markers.is_modified_before_unlink(name, &stat)?
         {
             self.remove_superseded_entry(&entry, &stat)?;
@@ -122,9 +122,11 @@ impl<'a> Migration<'a> {
         markers: &UnlinkMarkers,
         name: &OsStr,
     ) -> Result<()> {
-        let Some((entry, stat)) = self.find_created_entry(secondary, name)? else { return Ok(()) };
+        let Some((entry, stat)) = find_created_entry(self.seat, secondary, name)? else {
+            return Ok(());
+        };
         let destination = Entry::new(self.seat, primary, name);
-        if let Some((_, existing)) = self.find_created_entry(primary, name)?
+        if let Some((_, existing)) = find_created_entry(self.seat, primary, name)?
             && markers.is_modified_before_unlink(name, &existing)?
         {
             self.remove_superseded_entry(&destination, &existing)?;
@@ -151,7 +153,9 @@ impl<'a> Migration<'a> {
     }
 
     fn merge_into_operator(&mut self, primary: &Dir, name: &OsStr) -> Result<()> {
-        let Some((entry, stat)) = self.find_created_entry(primary, name)? else { return Ok(()) };
+        let Some((entry, stat)) = find_created_entry(self.seat, primary, name)? else {
+            return Ok(());
+        };
         let config_dir = self.open_config_dir(name)?;
         let dir = config_dir.as_ref().unwrap_or(self.operator);
         let is_in_effect = if is_seat_local(name) {
@@ -192,22 +196,6 @@ impl<'a> Migration<'a> {
             return Ok(());
         }
         entry.remove_entry()
-    }
-
-    /// Returns the entry `name` if a run created it. A side file is part of its database's entry.
-    fn find_created_entry<'d>(
-        &self,
-        dir: &'d Dir,
-        name: &OsStr,
-    ) -> Result<Option<(Entry<'d>, Stat)>>
-    where
-        'a: 'd,
-    {
-        let entry = Entry::new(self.seat, dir, name);
-        if read_launch_link(self.seat, dir, name)?.is_some() || entry.is_side_file()? {
-            return Ok(None);
-        }
-        Ok(dir.stat_entry(name)?.map(|stat| (entry, stat)))
     }
 
     /// Opens the directory outside the agent dir in which plain Pi reads `name`, if there is one.
@@ -254,6 +242,19 @@ impl UnlinkMarkers {
     fn remove_marker(&self, name: &OsStr) -> Result<()> {
         self.0.as_ref().map_or(Ok(()), |dir| dir.remove_entry(name, AtFlags::empty()))
     }
+}
+
+/// Returns the entry `name` if a run created it. A side file is part of its database's entry.
+fn find_created_entry<'a>(
+    seat: &'a Seat,
+    dir: &'a Dir,
+    name: &OsStr,
+) -> Result<Option<(Entry<'a>, Stat)>> {
+    let entry = Entry::new(seat, dir, name);
+    if read_launch_link(seat, dir, name)?.is_some() || entry.is_side_file()? {
+        return Ok(None);
+    }
+    Ok(dir.stat_entry(name)?.map(|stat| (entry, stat)))
 }
 
 /// Returns true if `target` does not exist, or if both are regular files and `entry` was written
