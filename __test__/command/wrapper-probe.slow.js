@@ -11,6 +11,7 @@ import {
   installPiWrapper,
 } from "../support/command.js";
 import {
+  IS_LONG_RUN,
   RELEASES,
   assertIncludes,
   readText,
@@ -55,11 +56,20 @@ const WRAPPERS = {
 /** These depend on the order of Pi's start-up: `--version` before the migrations, and its lock. */
 const RELEASE_DEPENDENT_WRAPPERS = ["sets the agent dir", "passes only the seat on"];
 
+/**
+ * `verify` uses the probe of `doctor`, and then runs the release test without the wrapper. So only
+ * `test:long` repeats that test for every wrapper and release.
+ */
+const VERIFIED_WRAPPERS = ["enters the project", "clears the env", "passes only the seat on"];
+
 for (const [description, wrapper] of Object.entries(WRAPPERS)) {
   const { body, changedVariable, hasShim, hidesPi, startCount = 1 } = wrapper;
   const releases = RELEASE_DEPENDENT_WRAPPERS.includes(description) ? RELEASES : SAMPLED_RELEASES;
   for (const { version, cli } of releases) {
-    test(`on Pi ${version}, doctor and verify change no file behind a wrapper that ${description}`, async (t) => {
+    const isSampled = cli === RELEASES.at(-1).cli && VERIFIED_WRAPPERS.includes(description);
+    const runsVerify = IS_LONG_RUN || isSampled;
+    const commands = runsVerify ? "doctor and verify change" : "doctor changes";
+    test(`on Pi ${version}, ${commands} no file behind a wrapper that ${description}`, async (t) => {
       const sandbox = createSandbox(t);
       const runCommand = createCommandRunner(sandbox, cli);
       const log = `${sandbox.dir}/starts`;
@@ -84,6 +94,7 @@ for (const [description, wrapper] of Object.entries(WRAPPERS)) {
       );
       if (changedVariable) assertIncludes(report.problems[0].problem, `drops ${changedVariable}`);
       assert.deepEqual(snapshotUserFiles(), before);
+      if (!runsVerify) return;
 
       writeFile(log, "");
       const { status, stderr } = await runCommand(["verify"]);

@@ -4,11 +4,11 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { createCachedOperator } from "../support/cached-operator.js";
 import { COMMAND } from "../support/command.js";
 import {
   SUBAGENTS,
   createToolCall,
-  createOperator,
   getToolResults,
   getMessageText,
 } from "../support/extensions.js";
@@ -52,7 +52,7 @@ function isRunning(pid) {
 
 for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: run -- -c resumes a background subagent`, async (t) => {
-    const { sandbox, provider, captureRequests } = await createOperator(
+    const { sandbox, provider, captureRequests } = await createCachedOperator(
       t,
       release,
       [SUBAGENTS],
@@ -76,7 +76,7 @@ for (const release of SAMPLED_RELEASES) {
 }
 
 test("a subagent that plain Pi started is resumed by the session's own path", async (t) => {
-  const { sandbox, runPlain, captureRequests } = await createOperator(
+  const { sandbox, runPlain, captureRequests } = await createCachedOperator(
     t,
     RELEASES.at(-1),
     [SUBAGENTS],

@@ -4,12 +4,12 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { createCachedOperator } from "../support/cached-operator.js";
 import {
   PERMISSIONS,
   SUBAGENTS,
   createToolCall,
   assertOnlyNote,
-  createOperator,
   getToolResults,
   getSystemPrompt,
 } from "../support/extensions.js";
@@ -21,7 +21,7 @@ const [PIN] = RELEASES;
 for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: pi-subagents reads user memory in a pooled seat, and project memory in a supervised one`, async (t) => {
     const { sandbox, runPlain, runInSeat, runInPool, getNotes, getPoolNotes } =
-      await createOperator(t, release, [SUBAGENTS], {
+      await createCachedOperator(t, release, [SUBAGENTS], {
         DELEGATE: [
           createToolCall("subagent", { agent: "scribe", task: "CHILD_TASK", async: false }),
         ],
@@ -58,7 +58,7 @@ for (const release of SAMPLED_RELEASES) {
 
   test(`${release.version}: the permission system needs the operator's dir listed only in a supervised seat`, async (t) => {
     const { sandbox, runPlain, runInSeat, runInPool, getNotes, getPoolNotes } =
-      await createOperator(t, release, [PERMISSIONS], {
+      await createCachedOperator(t, release, [PERMISSIONS], {
         SKILL: [
           (request) =>
             createToolCall("read", { path: /<location>(.+)</.exec(getSystemPrompt(request))[1] }),
@@ -91,7 +91,7 @@ for (const release of SAMPLED_RELEASES) {
 for (const release of RELEASES) {
   test(`${release.version}: AGENTS.md is read twice only on the pin, inside the operator's dir`, async (t) => {
     const { sandbox, runPlain, runInSeat, runInPool, getNotes, getPoolNotes } =
-      await createOperator(t, release, []);
+      await createCachedOperator(t, release, []);
     const file = writeFile(`${sandbox.operatorDir}/AGENTS.md`, "global instructions");
     const countCopies = async (runPi, cwd) =>
       getSystemPrompt((await runPi("hi", cwd))[0]).split("global instructions").length - 1;
@@ -117,7 +117,7 @@ test("@tintinweb/pi-subagents preloads a global skill in a pooled seat, and from
     description: "notes",
     run_in_background: false,
   };
-  const { sandbox, runPlain, runInSeat, runInPool } = await createOperator(
+  const { sandbox, runPlain, runInSeat, runInPool } = await createCachedOperator(
     t,
     RELEASES.at(-1),
     ["@tintinweb/pi-subagents"],

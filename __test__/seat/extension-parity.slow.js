@@ -5,13 +5,13 @@ import fs from "node:fs";
 import path from "node:path";
 import test from "node:test";
 
+import { createCachedOperator } from "../support/cached-operator.js";
 import {
   MCP,
   PERMISSIONS,
   SUBAGENTS,
   WEB,
   createToolCall,
-  createOperator,
   getToolResults,
   getToolNames,
 } from "../support/extensions.js";
@@ -50,7 +50,7 @@ const mapExtensions = (value) => Object.fromEntries(EXTENSIONS.map((name) => [na
 
 for (const release of SAMPLED_RELEASES) {
   test(`${release.version}: four extensions apply their policies in supervised and pooled seats`, async (t) => {
-    const { sandbox, configure, runPlain, runInSeat, runInPool } = await createOperator(
+    const { sandbox, configure, runPlain, runInSeat, runInPool } = await createCachedOperator(
       t,
       release,
       EXTENSIONS,

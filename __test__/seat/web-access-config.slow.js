@@ -6,19 +6,14 @@ import http from "node:http";
 import { once } from "node:events";
 import test from "node:test";
 
-import {
-  WEB,
-  createToolCall,
-  createOperator,
-  getToolResults,
-  getToolNames,
-} from "../support/extensions.js";
+import { createCachedOperator } from "../support/cached-operator.js";
+import { WEB, createToolCall, getToolResults, getToolNames } from "../support/extensions.js";
 import { RELEASES, writeFile } from "../support/index.js";
 
 const NEWEST = RELEASES.at(-1);
 
 test("one seat reads the web-search.json that plain Pi reads, for each set of files", async (t) => {
-  const { sandbox, runPlain, runInSeat } = await createOperator(t, NEWEST, [WEB]);
+  const { sandbox, runPlain, runInSeat } = await createCachedOperator(t, NEWEST, [WEB]);
   const dirs = {
     pi: `${sandbox.home}/.pi`,
     agent: sandbox.operatorDir,
@@ -54,7 +49,7 @@ test("one seat reads the web-search.json that plain Pi reads, for each set of fi
 });
 
 test("a seat drops its link once plain Pi would not read that file", async (t) => {
-  const { sandbox, runPlain, runInSeat } = await createOperator(t, NEWEST, [WEB]);
+  const { sandbox, runPlain, runInSeat } = await createCachedOperator(t, NEWEST, [WEB]);
   writeFile(`${sandbox.home}/.pi/web-search.json`, { webSearch: { enabled: false } });
   sandbox.prepare();
   sandbox.env.PI_CODING_AGENT_DIR = sandbox.operatorDir;
@@ -70,7 +65,7 @@ test("a page fetched in a seat is there when the session is continued", async (t
   await once(site.listen(0, "127.0.0.1"), "listening");
   t.after(() => site.close());
 
-  const { sandbox, runPlain, captureRequests } = await createOperator(t, NEWEST, [WEB], {
+  const { sandbox, runPlain, captureRequests } = await createCachedOperator(t, NEWEST, [WEB], {
     FETCH: [
       createToolCall("fetch_content", {
         url: `http://127.0.0.1:${site.address().port}/`,
