@@ -7,21 +7,21 @@ export type RetryCheckSite = { cwd: string; mode?: string; session?: { dir: stri
 
 export type Env = Readonly<Record<string, string | undefined>>;
 
-/** Has the job's lock from its construction until `finish`. */
+/** Has the job's lock until `release`. The core's `Attempt` documents the methods. */
 export declare class JobAttempt {
-  constructor(jobVariable: string, piArgs: Array<string>, snapshotJson: string, env: Env)
-  /** Returns the text of the prompt that `run` inserts before a command. */
-  static getCheckpoint(): string
-  /** Returns true if an error with `code` exits with status 2. */
-  static isUsageCode(code: string): boolean
-  /** Returns the prompts and the `@file` names in `args`, for comparison with Pi's parser. */
-  static parseArguments(args: Array<string>): [Array<string>, Array<string>]
-  handleInput(prompt: object, position: object): unknown
-  startRun(position: object): void
+  constructor(jobVariable: string)
+  startSession(position: SessionPosition): void
+  handleInput(event: Prompt, extensionCommands: Array<string>, position: SessionPosition): InputAction
+  confirmTurn(): void
   countUserMessage(): void
-  detectSavedTurn(position: object): void
-  takeNotices(): Array<string>
-  finish(report: object): void
+  /** `json` is a failure record with its `error`, whose other keys the job only stores. */
+  setFailure(json?: string | undefined | null): void
+  startTool(position: SessionPosition): [string, string]
+  endTool(): void
+  recordOutcome(report: AttemptReport): void
+  getId(): string | null
+  getContinueNotice(): string | null
+  release(): void
 }
 
 /** How this Pi was launched. It stays valid after the launch variables have been removed. */
@@ -42,7 +42,7 @@ export declare class LaunchState {
   /** Throws unless retry is off. It does not check the Pi version. */
   check(env: Env, cwd: string, mode: string | undefined | null, transcript: string | undefined | null, isTrusted: boolean): void
   /** Call before Pi reads its settings again, so that it reinstalls none of the operator's packages. */
-  followPackages(): void
+  syncPackages(): void
   /** Writes `quit` to the session-state file, if there is one. */
   writeQuit(env: Env, sessionId: string): void
   /** Appends `line` to the failures file, if there is one. */
@@ -66,6 +66,15 @@ export declare class PiInstallation {
   runTest(processJson: string, env: Env, addonPath: string, timeoutMs?: number | undefined | null): string | null
 }
 
+export interface AttemptReport {
+  exitStatus: number
+  isExiting: boolean
+  isAnswered: boolean
+  hasShutDown: boolean
+  hasRun: boolean
+  position: SessionPosition
+}
+
 /** Whether Pi's retry is off here. Passes unless `env.COTAL_PI_AGENT_DIR` is defined. */
 export declare function checkManagedRetryOff(env: Readonly<Record<string, string | undefined>>, site: RetryCheckSite, hostVersion: string): RetryCheck
 
@@ -74,6 +83,9 @@ export declare function checkManagedRetryOff(env: Readonly<Record<string, string
  * release test must pass first.
  */
 export declare function checkPiVersion(version: string | undefined | null, nodeVersion: string | undefined | null, piVersions: readonly string[] | 'verified', env: Env): boolean
+
+/** The text of the prompt that `run` inserts where Pi has no event. */
+export declare const CHECKPOINT: string
 
 export interface CheckResult {
   ok: boolean
@@ -92,6 +104,18 @@ export interface EnvChange {
 /** Replaces control characters and bidirectional overrides with `\uXXXX`, which is valid in JSON. */
 export declare function escapeText(text: string): string
 
+export declare const EXIT_FAILURE: number
+
+export declare const EXIT_TRANSIENT: number
+
+/** Returns the exit status for an error with `code` inside Pi. */
+export declare function getErrorStatus(code: string): number
+
+export type InputAction =
+  | { type: 'skip' }
+  | { type: 'send'; prompt: Prompt }
+  | { type: 'continueTurn'; replay?: Prompt; previousEntryId?: string }
+
 /** Incremented when a signature changes, so that another release's loader rejects this addon. */
 export declare const INTERFACE: number
 
@@ -102,6 +126,9 @@ export interface LaunchPlan {
 
 /** The operator's own Pi agent dir, from `env` alone. */
 export declare function operatorAgentDir(env: Readonly<Record<string, string | undefined>>): string
+
+/** Returns the prompts and the `@file` names in `args`, for comparison with Pi's parser. */
+export declare function parsePiArguments(args: Array<string>): [Array<string>, Array<string>]
 
 /** `message` is Pi's error message. `responses` were observed for the request, the latest first. */
 export declare function parseRetryInfo(message: string, responses: Array<ProviderResponse>): RetryInfo
@@ -120,7 +147,12 @@ export interface PreparedLaunch {
   envChanges: Array<EnvChange>
 }
 
-export declare function prepareSeat(launch: object, addonPath: string, resumesFailed: boolean): PreparedLaunch
+export declare function prepareSeat(launch: object, addonPath: string): PreparedLaunch
+
+export interface Prompt {
+  text: string
+  images: Array<Record<string, string>>
+}
 
 /** An HTTP response, or an error frame on a WebSocket. */
 export interface ProviderResponse {
@@ -142,6 +174,11 @@ export declare function seatAgentRoot(env: Readonly<Record<string, string | unde
 
 /** The directory in which Pi keeps the sessions of `cwd`, when its agent dir is `agentDir`. */
 export declare function seatDefaultSessionDir(agentDir: string, cwd: string): string
+
+export interface SessionPosition {
+  sessionFile: string
+  lastEntryId?: string
+}
 
 /** Replaces `fileName` in `sessionDir` with a file of mode 0600. Without `content`, removes it. */
 export declare function storePromptFile(sessionDir: string, fileName: string, content?: string | undefined | null): void

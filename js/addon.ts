@@ -12,7 +12,7 @@ import { getSharedValue } from "./shared-state.js";
 export const ADDON_VARIABLE = "COTAL_PI_RETRY_CONTROL_ADDON";
 
 const PACKAGE = "pi-retry-control";
-const INTERFACE = 5;
+const INTERFACE = 6;
 const MUSL_LOADERS: Record<string, string> = { x64: "ld-musl-x86_64", arm64: "ld-musl-aarch64" };
 
 interface LoadedAddon {

@@ -17,9 +17,7 @@ export default function retryGate(pi: GateHost): void {
   if (!gate) closeIfInSeat(url.fileURLToPath(import.meta.url));
   installRetryGate(pi, { piVersions: "verified" });
   if (gate?.launch.retries) installRetries(pi, gate.launch.retries);
-  if (gate && (isRunCommand(gate.launch) || gate.launch.job)) {
-    installScriptHooks(pi, gate, gate.launch.job || null);
-  }
+  if (gate && isRunCommand(gate.launch)) installScriptHooks(pi, gate, gate.launch);
 }
 
 /** A seat's gate file belongs to a managed Pi, so without the seat's variables it closes. */

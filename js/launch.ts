@@ -13,8 +13,6 @@ export interface SeatIdentity {
 export interface SeatLaunch extends SeatIdentity {
   /** The env that Pi would get unmanaged. It is read and never changed. */
   env: Env;
-  /** Makes print and JSON mode behave as under `run --resume-failed`. Name the session too. */
-  resumeFailed?: boolean;
 }
 
 export interface SeatPlan {
@@ -38,9 +36,7 @@ export function planSeat(launch: SeatLaunch): SeatPlan {
 
 /** Validates a launch, converges its seat, and returns the env and arguments for Pi. */
 export function prepareSeat(launch: SeatLaunch): PreparedSeat {
-  // The addon validates `launch`, which may not be an object.
-  const resumesFailed = Boolean(launch?.resumeFailed);
-  const prepared = getAddon().prepareSeat(launch, getAddonPath(), resumesFailed);
+  const prepared = getAddon().prepareSeat(launch, getAddonPath());
   const env: Record<string, string> = {};
   for (const [name, value] of Object.entries(launch.env)) {
     if (value !== undefined) env[name] = value;

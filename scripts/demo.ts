@@ -13,11 +13,7 @@ using provider = await startProvider((response) =>
 using sandbox = new Sandbox();
 const PLAIN_COMMAND = [process.execPath, PI_CLI];
 const SEAT_COMMAND = [...COMMAND, "run", "--pi", PI_CLI, "--"];
-const RESUME_COMMAND = [
-  ...SEAT_COMMAND.toSpliced(-1, 0, "--resume-failed"),
-  "--session-id",
-  "demo",
-];
+const JOB_COMMAND = SEAT_COMMAND.toSpliced(-1, 0, "--job", "demo");
 
 /** Prints one run, and fails the demo unless it sent `expected` requests. */
 async function runAndPrint(label: string, pi: string[], expected: number): Promise<void> {
@@ -38,12 +34,12 @@ await runAndPrint("in a seat", SEAT_COMMAND, 1);
 writeFile(sandbox.projectFile, RETRY_ON);
 await runAndPrint("in a seat whose project turns retry on", SEAT_COMMAND, 0);
 
-console.log("\nWith --resume-failed, and a provider that answers 503 once:\n");
+console.log("\nWith --job, and a provider that answers 503 once:\n");
 writeFile(sandbox.projectFile, {});
 remainingFailureCount = 1;
-await runAndPrint("the first attempt", RESUME_COMMAND, 1);
+await runAndPrint("the first attempt", JOB_COMMAND, 1);
 const [failedRequest] = provider.requests;
-await runAndPrint("the same command line again", RESUME_COMMAND, 1);
+await runAndPrint("the same command line again", JOB_COMMAND, 1);
 const isSame = provider.requests[0] === failedRequest;
 console.log(`\nThe two requests are ${isSame ? "the same, byte for byte" : "not the same"}.`);
 if (!isSame) process.exitCode = 1;

@@ -9,7 +9,7 @@ use pi_retry_control_core::escape;
 
 /// Incremented when a signature changes, so that another release's loader rejects this addon.
 #[napi]
-pub const INTERFACE: u32 = 5;
+pub const INTERFACE: u32 = 6;
 
 /// Replaces control characters and bidirectional overrides with `\uXXXX`, which is valid in JSON.
 #[napi(catch_unwind)]

@@ -84,8 +84,8 @@ impl LaunchState {
 
     /// Call before Pi reads its settings again, so that it reinstalls none of the operator's packages.
     #[napi(catch_unwind)]
-    pub fn follow_packages(&self) -> Result<(), ErrorCode> {
-        run_binding("followPackages", || self.0.follow_packages())
+    pub fn sync_packages(&self) -> Result<(), ErrorCode> {
+        run_binding("syncPackages", || self.0.sync_packages())
     }
 
     /// Writes `quit` to the session-state file, if there is one.

@@ -1,12 +1,13 @@
 //! The bindings for `pi-retry-control/launch`.
 
 use napi::Result;
-use napi::bindgen_prelude::Unknown;
+use napi::bindgen_prelude::{JsValue, Unknown};
 use napi_derive::napi;
 
 use crate::args::{JsEnv, get_property, parse_absolute_path, parse_object, parse_seat_id};
 use crate::boundary::{ErrorCode, run_binding};
 use pi_retry_control_core::commands::{launch, session_state};
+use pi_retry_control_core::error::Error;
 use pi_retry_control_core::seat::variables::EnvChanges;
 
 #[napi(object, object_from_js = false)]
@@ -51,14 +52,15 @@ pub fn plan_seat(#[napi(ts_arg_type = "object")] launch: Unknown) -> Result<Laun
 pub fn prepare_seat(
     #[napi(ts_arg_type = "object")] launch: Unknown,
     addon_path: String,
-    resumes_failed: bool,
 ) -> Result<PreparedLaunch, ErrorCode> {
     run_binding("prepareSeat", || {
         let launch = parse_object(launch, "the argument")?;
         let id = parse_seat_id(&launch)?;
         let env = JsEnv::new(get_property(&launch, c"env")?)?;
-        let job = resumes_failed.then_some("1");
-        let prepared = launch::prepare_supervised(&id, &env, &addon_path, job)?;
+        if get_property(&launch, c"resumeFailed")?.coerce_to_bool().unwrap_or(true) {
+            return Err(Error::ResumeFailedRemoved { name: "resumeFailed".into() });
+        }
+        let prepared = launch::prepare_supervised(&id, &env, &addon_path)?;
         Ok(PreparedLaunch {
             seat_dir: prepared.seat_dir.into(),
             args: prepared.args,

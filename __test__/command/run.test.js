@@ -70,7 +70,7 @@ test("a Pi subcommand exits with 2 and prints the command line for the real Pi",
   const before = snapshotTree(sandbox.dir);
   for (const [args, line] of [
     [["--", "remove", "npm:guard"], "remove npm:guard"],
-    [["--uid", UID, "--", "install", "it's $(x)"], String.raw`install 'it'\''s $(x)'`],
+    [["--uid", UID, "--", "install", "it's $(x)"], `install "it's "'$(x)'`],
     [["--", "list"], "list"],
     [["--", "--agent-dir", "d", "update"], "--agent-dir d update"],
   ]) {

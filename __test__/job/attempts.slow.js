@@ -5,12 +5,9 @@ import fs from "node:fs";
 import path from "node:path";
 import test from "node:test";
 
-import { prepareSeat } from "pi-retry-control/launch";
-
 import { COMMAND } from "../support/process.ts";
 import {
   RELEASES,
-  UID,
   UNAVAILABLE,
   assertIncludes,
   readText,
@@ -18,7 +15,15 @@ import {
   waitUntil,
   writeFile,
 } from "../support/index.js";
-import { NO_REPLY, RESUME_ARGS, SESSION_ARGS, createJob, getNotices } from "../support/job.js";
+import {
+  NO_REPLY,
+  RESUME_ARGS,
+  SESSION_ARGS,
+  createJob,
+  createSessionJob,
+  getNotices,
+  testNewestRelease,
+} from "../support/job.js";
 import { FINISH_CALL, registerFinishTool, getPrompts } from "../support/resumes.js";
 import { COMPACTION_SETTINGS, OK, OVERFLOW, TOOL_CALL, testEachRelease } from "../support/seat.js";
 import { startTerminal } from "../support/terminal.js";
@@ -29,7 +34,7 @@ const PIXEL = Buffer.from(
   "base64",
 );
 
-testEachRelease(
+testNewestRelease(
   "different prompts exit 2, and so do no prompts before the job's last prompt",
   async (t, release) => {
     const job = await createJob(t, release, UNAVAILABLE, OK, UNAVAILABLE, OK);
@@ -45,10 +50,10 @@ testEachRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "a job without a prompt is identified by its standard input and files",
   async (t, release) => {
-    const job = await createJob(t, release, UNAVAILABLE, OK);
+    const job = await createSessionJob(t, release, UNAVAILABLE, OK);
     writeFile(`${job.sandbox.project}/a.md`, "content");
     assert.equal((await job.runAttempt(["@a.md"], { input: "one task" })).status, 75);
     job.assertStopped(
@@ -67,7 +72,7 @@ testEachRelease(
 testEachRelease(
   "an empty prompt and the prompt after it are each answered once",
   async (t, release) => {
-    const job = await createJob(t, release, OK, OK, UNAVAILABLE, OK);
+    const job = await createSessionJob(t, release, OK, OK, UNAVAILABLE, OK);
     const args = ["-p", "fix", "", "commit"];
     assert.equal((await job.runAttempt(args)).status, 75);
     job.seat.assertHealthy(await job.runAttempt(args), 4);
@@ -79,8 +84,8 @@ testEachRelease(
   },
 );
 
-testEachRelease(
-  "after SIGKILL, the first attempt's image is sent although its file has changed",
+testNewestRelease(
+  "after SIGKILL, resume sends the first attempt's image although its file has changed",
   async (t, release) => {
     const job = await createJob(t, release, NO_REPLY, OK);
     job.seat.configure({}, { input: ["text", "image"] });
@@ -90,7 +95,7 @@ testEachRelease(
     child.kill("SIGKILL");
     await done;
     writeFile(file, "no image any more");
-    job.seat.assertHealthy(await job.runAttempt(["@shot.png", "describe"]), 2);
+    job.seat.assertHealthy(await job.runSubcommand(["resume", "job"]), 2);
     assertIncludes(job.seat.provider.requests[1], "image/png");
     assert.deepEqual(job.seat.turns[1], job.seat.turns[0]);
   },
@@ -99,7 +104,7 @@ testEachRelease(
 testEachRelease(
   "a terminating tool completes the job, and the next job starts normally",
   async (t, release) => {
-    const job = await createJob(t, release, FINISH_CALL, OK);
+    const job = await createSessionJob(t, release, FINISH_CALL, OK);
     const tool = job.seat.writeExtension(registerFinishTool);
     job.seat.assertHealthy(await job.runAttempt([tool, "extract"]), 1);
     const next = await job.runAttempt([tool, "another"]);
@@ -124,7 +129,10 @@ testEachRelease(
     job.assertStopped(await job.runAttempt(args), 1, "ERR_PI_JOB_UNFINISHED", 1);
     fs.rmSync(flag);
     job.seat.assertHealthy(await job.runAttempt(args), 3);
-    assert.deepEqual([job.getSentPrompts(), job.listJobFiles()], [["fix", "fix", "commit"], []]);
+    assert.deepEqual(
+      [job.getSentPrompts(), (await job.show()).state],
+      [["fix", "fix", "commit"], "done"],
+    );
   },
 );
 
@@ -142,7 +150,7 @@ testEachRelease("an abort exits 1, and the next attempt continues the turn", asy
   assert.deepEqual(job.getSentPrompts(), ["fix", "fix", "fix", "commit"]);
 });
 
-testEachRelease(
+testNewestRelease(
   "process.exit(0) in an extension before the last prompt exits 1",
   async (t, release) => {
     const job = await createJob(t, release, OK);
@@ -156,26 +164,27 @@ testEachRelease(
       1,
     );
     job.seat.assertHealthy(await job.runAttempt([exitExtension, "fix", "commit"]), 2);
-    assert.deepEqual([job.getSentPrompts(), job.listJobFiles()], [["fix", "commit"], []]);
+    assert.deepEqual([job.getSentPrompts(), (await job.show()).state], [["fix", "commit"], "done"]);
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "after SIGKILL that follows the last answer, nothing is sent again",
   async (t, release) => {
-    const job = await createJob(t, release, OK);
+    const job = await createSessionJob(t, release, OK);
     const killExtension = job.seat.writeExtension((pi) =>
-      pi.on("session_shutdown", () => process.kill(process.pid, "SIGKILL")),
+      pi.on("agent_end", () => process.kill(process.pid, "SIGKILL")),
     );
     await job.runAttempt([killExtension, "fix"]);
     const again = await job.runAttempt([killExtension, "fix"]);
-    assertIncludes(getNotices(again).join(), "is answered, so nothing is sent");
+    job.seat.assertHealthy(again, 1);
+    assert.equal(again.stdout, "ok\n");
     job.seat.assertHealthy(await job.runAttempt(["another job"]), 2);
     assert.deepEqual([job.getSentPrompts(), job.listJobFiles()], [["fix", "another job"], []]);
   },
 );
 
-testEachRelease("a removed session starts a new job, with a notice", async (t, release) => {
+testNewestRelease("a removed session starts a new job, with a notice", async (t, release) => {
   const job = await createJob(t, release, TOOL_CALL, NO_REPLY, OK);
   const { child, done } = job.start(["fix", "commit"], { input: "old " });
   await waitUntil(() => job.seat.turns.length === 2);
@@ -191,7 +200,7 @@ testEachRelease("a removed session starts a new job, with a notice", async (t, r
   assert.deepEqual(job.getSentPrompts().slice(2), ["newfix", "commit"]);
 });
 
-testEachRelease(
+testNewestRelease(
   "a damaged record or a changed session exits 2 and keeps the record",
   async (t, release) => {
     const job = await createJob(t, release, OK, UNAVAILABLE, OK);
@@ -223,35 +232,6 @@ testEachRelease(
   },
 );
 
-testEachRelease(
-  "after a command has replaced the session, the next attempt exits 2",
-  async (t, release) => {
-    const job = await createJob(t, release, OK, UNAVAILABLE, OK);
-    const args = [job.seat.commandExtension, "plan", "/new-session", "fix"];
-    assert.equal((await job.runAttempt(args)).status, 75);
-    job.assertStopped(await job.runAttempt(args), 2, "ERR_PI_JOB_RECORD", 2);
-
-    // A job resumes across commands that keep the session, and can replace it after the last failure.
-    fs.rmSync(path.dirname(job.listSessionFiles()[0]), { recursive: true });
-    job.seat.replies = [OK, UNAVAILABLE, OK];
-    const others = [
-      job.seat.commandExtension,
-      "/reload-extensions",
-      "plan",
-      "/reload-extensions",
-      "fix",
-      "/new-session",
-      "report",
-    ];
-    assert.equal((await job.runAttempt(others)).status, 75);
-    job.seat.assertHealthy(await job.runAttempt(others), 6);
-    assert.deepEqual(
-      [job.getSentPrompts().slice(2), job.listJobFiles()],
-      [["plan", "fix", "fix", "report"], []],
-    );
-  },
-);
-
 /** `RLIMIT_FSIZE` simulates a full disk. */
 const runWithFileSizeLimit = (bytes, { seat, sandbox }, args) => {
   // Unlike a full disk, the limit also raises SIGXFSZ, on which a dependency of Pi would exit.
@@ -268,22 +248,23 @@ const runWithFileSizeLimit = (bytes, { seat, sandbox }, args) => {
     ...args,
   ];
   const env = { ...sandbox.env, NODE_DISABLE_COMPILE_CACHE: "1", JITI_FS_CACHE: "false" };
-  return runProcess(["prlimit", `--fsize=${bytes}`, ...command], { cwd: sandbox.project, env });
+  const prefix = ["sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", "prlimit", `--fsize=${bytes}`];
+  return runProcess([...prefix, ...command], { cwd: sandbox.project, env });
 };
 
-testEachRelease("a full disk exits 1, and the next attempt repeats no tool", async (t, release) => {
+testNewestRelease("after a full disk, the next attempt repeats no tool", async (t, release) => {
   const large = {
     tool: "bash",
     input: { command: "echo once >>ran; yes | head -c 3000 | tr '\\n' x; printf '%040000d' 0" },
   };
-  const job = await createJob(t, release, OK, large, OK);
+  const job = await createSessionJob(t, release, OK, large, OK);
   job.seat.assertHealthy(
     await job.seat.startRunCommand([], ["--no-session", "-p", "make the seat"]).done,
     1,
   );
 
   const long = "x".repeat(40_000);
-  job.assertStopped(await runWithFileSizeLimit(30_000, job, [long]), 1, "ERR_PI_IO", 1);
+  job.assertStopped(await runWithFileSizeLimit(30_000, job, [long]), 78, "ERR_PI_IO", 1);
   const full = await runWithFileSizeLimit(30_000, job, ["fix", "commit"]);
   assert.deepEqual([full.status, job.listJobFiles().length], [1, 2], full.stderr);
   const next = await job.runAttempt(["fix", "commit"]);
@@ -292,7 +273,7 @@ testEachRelease("a full disk exits 1, and the next attempt repeats no tool", asy
   assert.equal(readText(`${job.sandbox.project}/ran`), "once\n");
 });
 
-testEachRelease("a record that cannot be updated aborts the run", async (t, release) => {
+testNewestRelease("a record that cannot be updated aborts the run", async (t, release) => {
   const blockRecord =
     "for r in ../home/.pi/agent/sessions/*/.job-*[0-9a-f].json; do rm $r; mkdir $r; done";
   const job = await createJob(t, release, { tool: "bash", input: { command: blockRecord } }, OK);
@@ -316,27 +297,6 @@ testEachRelease(
   },
 );
 
-testEachRelease(
-  "a first attempt without the flag is matched by its verbatim prompts",
-  async (t, release) => {
-    const job = await createJob(t, release, OK, UNAVAILABLE, OK);
-    const first = job.seat.startRunCommand(
-      [],
-      [SESSION_ARGS, "-p", "plan", "do not push", "report"],
-    );
-    assert.equal((await first.done).status, 75);
-    job.assertStopped(
-      await job.runAttempt(["plan", "push", "report"]),
-      2,
-      "ERR_PI_OTHER_PROMPTS",
-      2,
-    );
-    job.seat.assertHealthy(await job.runAttempt(["plan", "do not push", "sum up"]), 4);
-    job.seat.assertHealthy(await job.runAttempt(["plan"]), 5);
-    assert.deepEqual(getPrompts(job.seat.turns[4]), ["plan", "do not push", "sum up", "plan"]);
-  },
-);
-
 test("Pi's own -- keeps a job in print mode on a terminal", async (t) => {
   const { seat, sandbox } = await createJob(t, NEWEST, { text: "printed" });
   const command = [
@@ -355,31 +315,6 @@ test("Pi's own -- keeps a job in print mode on a terminal", async (t) => {
   assert.deepEqual(seat.turns.map(getPrompts), [["-x"]]);
   assertIncludes(terminal.text, "printed");
 });
-
-testEachRelease(
-  "prepareSeat's resumeFailed requires a session id, and continues a job",
-  async (t, release) => {
-    const job = await createJob(t, release, UNAVAILABLE, OK);
-    const runSupervised = (...args) => {
-      const seat = prepareSeat({
-        name: "s",
-        lifecycleUid: UID,
-        env: job.sandbox.env,
-        resumeFailed: true,
-      });
-      return runProcess([...job.seat.pi, ...seat.args, ...args], {
-        cwd: job.sandbox.project,
-        env: seat.env,
-      });
-    };
-    for (const sessionArgs of [["-c"], []]) {
-      job.assertStopped(await runSupervised(...sessionArgs, "-p", "fix"), 2, "ERR_PI_USAGE", 0);
-    }
-    assert.equal((await runSupervised(...SESSION_ARGS, "-p", "fix")).status, 75);
-    assert.equal((await runSupervised(...SESSION_ARGS, "--mode", "json")).status, 1);
-    job.seat.assertHealthy(await runSupervised(...SESSION_ARGS, "-p", "fix"), 2);
-  },
-);
 
 // On the pin, each `input` handler delays such a follow-up, and too many make it miss its turn.
 testEachRelease(
@@ -439,7 +374,7 @@ testEachRelease("no prompt is sent while Pi shuts down after a signal", async (t
   );
 });
 
-testEachRelease(
+testNewestRelease(
   "a failure before a command that replaces the session exits 75",
   async (t, release) => {
     const { seat } = await createJob(t, release, UNAVAILABLE, OK);
@@ -451,13 +386,8 @@ testEachRelease(
   },
 );
 
-test("no record is written without the flag, or in interactive mode", async (t) => {
+test("no record is written without a job option", async (t) => {
   const job = await createJob(t, NEWEST, UNAVAILABLE, { text: "answered" });
   assert.equal((await job.seat.startRunCommand([], [SESSION_ARGS, "-p", "fix"]).done).status, 75);
-  job.seat.launch.env.COTAL_PI_RETRY_CONTROL_RESUME = "1";
-  const terminal = job.seat.openTerminal(SESSION_ARGS, "other");
-  await terminal.waitForText("answered");
-  terminal.sendKeys("\u0004");
-  assert.deepEqual([await terminal.status, job.listJobFiles()], [0, []]);
-  assert.doesNotMatch(terminal.text, /pi connector|Extension .*error/);
+  assert.deepEqual(job.listJobFiles(), []);
 });

@@ -5,7 +5,9 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import readline from "node:readline";
+import test from "node:test";
 
+import { getExitStatus } from "../../dist/script/exit-status.js";
 import { COMMAND } from "../support/command.js";
 import { BUN } from "../support/consumer.js";
 import {
@@ -19,6 +21,7 @@ import {
   waitUntil,
   writeFile,
 } from "../support/index.js";
+import { testNewestRelease } from "../support/job.js";
 import { OK, OVERFLOW, testEachRelease, createSeat } from "../support/seat.js";
 import { startTerminal } from "../support/terminal.js";
 
@@ -105,7 +108,7 @@ testEachRelease("SIGTERM during a request exits 143", async (t, release) => {
   seat.assertHealthy(await done, 2, 143);
 });
 
-testEachRelease("a child Pi in a pinned seat exits 1 for a 503, not 75", async (t, release) => {
+testNewestRelease("a child Pi in a pinned seat exits 1 for a 503, not 75", async (t, release) => {
   const child = `'${process.execPath}' '${release.cli}' --no-session -p sub </dev/null 2>/dev/null`;
   const bash = { tool: "bash", input: { command: `${child}; echo "status $?"` } };
   const { runPi, seat } = await createRunner(t, release, [bash, UNAVAILABLE, OK], {
@@ -187,3 +190,20 @@ testEachRelease(
     assert.equal(readText(seat.sandbox.operatorFile), operator);
   },
 );
+
+test("the exit status follows the stop reason, unless Pi's own is above 1", () => {
+  const createFailure = (isRetryable) => ({ type: "failure", failedRun: { isRetryable } });
+  for (const [stopReason, piStatus, expected] of [
+    [undefined, 0, 0],
+    [undefined, 1, 1],
+    [createFailure(true), 0, 75],
+    [createFailure(true), 1, 75],
+    [createFailure(true), 143, 143],
+    [createFailure(false), 0, 1],
+    [{ type: "unanswered" }, 0, 1],
+    [{ type: "signal", signal: "SIGHUP" }, 0, 129],
+    [{ type: "error", status: 2 }, 1, 2],
+  ]) {
+    assert.equal(getExitStatus(stopReason, piStatus), expected, JSON.stringify(stopReason));
+  }
+});

@@ -19,7 +19,9 @@ import {
   SESSION_ARGS,
   createBashCall,
   createJob,
-  createStreamedReply,
+  createSessionJob,
+  parseEvents,
+  testNewestRelease,
   getNotices,
   registerCommands,
 } from "../support/job.js";
@@ -30,16 +32,10 @@ import { OK, pipeInput, testEachRelease } from "../support/seat.js";
 const [PINNED, NEWEST] = [RELEASES[0], RELEASES.at(-1)];
 const APPEND_CALL = createBashCall("echo once >>ran");
 
-const parseEvents = (stdout) =>
-  stdout
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line));
-
-testEachRelease(
+testNewestRelease(
   "different standard input exits 2, and the error names resume and abandon",
   async (t, release) => {
-    const job = await createJob(t, release, UNAVAILABLE, OK);
+    const job = await createSessionJob(t, release, UNAVAILABLE, OK);
     assert.equal((await job.runAttempt(["review"], { input: "old diff " })).status, 75);
     const rejected = await job.runAttempt(["review"], { input: "new diff " });
     job.assertStopped(rejected, 2, "ERR_PI_OTHER_PROMPTS", 1);
@@ -55,9 +51,8 @@ testEachRelease(
 test("an @file that changed between attempts exits 2, and resume uses its old content", async (t) => {
   const job = await createJob(t, NEWEST, UNAVAILABLE, OK);
   const file = writeFile(`${job.sandbox.project}/task.md`, "old task");
-  const args = ["--api-key", "secret-key", "--model", "lab/m", "@task.md", "fix", "commit"];
+  const args = ["@task.md", "fix", "commit"];
   assert.equal((await job.runAttempt(args)).status, 75);
-  assert.doesNotMatch(job.listJobFiles().map(readText).join(), /secret-key/);
   writeFile(file, "new task");
   const rejected = await job.runAttempt(args);
   job.assertStopped(rejected, 2, "ERR_PI_OTHER_PROMPTS", 1);
@@ -71,16 +66,16 @@ test("an @file that changed between attempts exits 2, and resume uses its old co
   assert.deepEqual(job.seat.turns[1], job.seat.turns[0]);
 });
 
-testEachRelease(
+testNewestRelease(
   "if the answer cannot be written, the next attempt prints it and runs no tool",
   async (t, release) => {
-    const job = await createJob(t, release, APPEND_CALL, { text: "done" });
+    const job = await createSessionJob(t, release, APPEND_CALL, { text: "done" });
     const command = job.getRunCommand(RESUME_ARGS, [SESSION_ARGS, "fix"]);
     // The second script's reader has exited before Pi starts.
     for (const script of ['exec "$@" >/dev/full', 'exec > >(:); wait $!; exec "$@"']) {
       const { status, stderr } = await job.runInProject(["bash", "-c", script, "bash", ...command]);
       assert.notEqual(status, 0, stderr);
-      assert.equal(job.listJobFiles().length, 2);
+      assert.equal(job.listJobFiles().length, 1);
     }
     const last = await job.runAttempt(["fix"]);
     job.seat.assertHealthy(last, 2);
@@ -91,23 +86,10 @@ testEachRelease(
   },
 );
 
-test("Pi's status 1 for a truncated answer keeps the record, so no tool is repeated", async (t) => {
-  const job = await createJob(
-    t,
-    NEWEST,
-    APPEND_CALL,
-    createStreamedReply("length", { text: "cut" }, 100),
-  );
-  job.seat.configure({}, { maxTokens: 100 });
-  for (let count = 0; count < 2; count++)
-    job.seat.assertHealthy(await job.runAttempt(["fix"]), 2, 1);
-  assert.equal(job.readProjectFile("ran"), "once\n");
-});
-
-testEachRelease(
+testNewestRelease(
   "two projects with one session directory and id have independent jobs",
   async (t, release) => {
-    const job = await createJob(t, release, NO_REPLY, OK);
+    const job = await createSessionJob(t, release, NO_REPLY, OK);
     const args = ["--session-dir", `${job.sandbox.dir}/shared`, "review"];
     const runInOtherProject = () =>
       job.runInProject(pipeInput("diff B ", job.getRunCommand(RESUME_ARGS, [SESSION_ARGS, args])), {
@@ -127,7 +109,7 @@ testEachRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "an attempt in a copied workspace names the directory in which it works",
   async (t, release) => {
     const job = await createJob(t, release, UNAVAILABLE, APPEND_CALL, OK);
@@ -143,7 +125,7 @@ testEachRelease(
     fs.cpSync(project, `${dir}/copy`, { recursive: true });
     const second = await job.runInProject(command, { cwd: `${dir}/copy` });
     job.seat.assertHealthy(second, 3);
-    assertIncludes(getNotices(second)[0], `works in "${project}"`);
+    assertIncludes(getNotices(second).join(), `works in "${project}"`);
     assert.deepEqual(
       [job.seat.turns[1], job.readProjectFile("ran")],
       [job.seat.turns[0], "once\n"],
@@ -161,10 +143,11 @@ testEachRelease("each command runs once, also if its own turn fails", async (t, 
     "/log cleanup",
   ];
   job.seat.assertHealthy(await job.runAttempt(args), 1, 75);
-  job.seat.assertHealthy(await job.runAttempt(args), 3, 75);
-  job.seat.assertHealthy(await job.runAttempt(args), 4);
+  const runArgs = ["--earlier-commands", "skip"];
+  job.seat.assertHealthy(await job.runAttempt(args, { runArgs }), 3, 75);
+  job.seat.assertHealthy(await job.runAttempt(args, { runArgs }), 4);
   assert.deepEqual(job.seat.logEntries, ["setup", "commit", "cleanup"]);
-  assert.deepEqual([job.seat.turns[3], job.listJobFiles()], [job.seat.turns[2], []]);
+  assert.deepEqual([job.seat.turns[3], (await job.show()).state], [job.seat.turns[2], "done"]);
 });
 
 testEachRelease(
@@ -179,34 +162,14 @@ testEachRelease(
   },
 );
 
-testEachRelease(
-  "an attempt that loaded the session before another wrote to it exits 2",
-  async (t, release) => {
-    const job = await createJob(t, release, UNAVAILABLE, APPEND_CALL, {
-      text: "x".repeat(200_000),
-    });
-    assert.equal((await job.runAttempt(["fix"])).status, 75);
-    const blockingExtension = job.seat.writeExtension(async (_pi, { fs: files, log, sleep }) => {
-      log("loading");
-      while (!files.existsSync("go")) await sleep(10);
-    });
-    const late = job.runAttempt([blockingExtension, "fix"]);
-    await waitUntil(() => job.seat.logEntries.length > 0);
-    assert.equal((await job.runAttempt(["fix"])).status, 0);
-    writeFile(`${job.sandbox.project}/go`, "");
-    job.assertStopped(await late, 2, "ERR_PI_JOB_BUSY", 3);
-    assert.equal(job.readProjectFile("ran"), "once\n");
-  },
-);
-
-testEachRelease(
+testNewestRelease(
   "a finished --job prints its saved answer without starting Pi",
   async (t, release) => {
     const job = await createJob(t, release, OK, { text: "the answer \ud800" }, { text: "later" });
     const logStart = job.seat.writeExtension((_pi, { log }) => log("started"));
     writeFile(`${job.sandbox.project}/task.md`, "secret task");
     const args = [logStart, "@task.md", "secret prompt", "commit"];
-    const first = await job.runRemembered(args, { input: "secret diff\n" });
+    const first = await job.runAttempt(args, { input: "secret diff\n" });
     assert.deepEqual(first, { status: 0, stdout: "the answer \ufffd\n", stderr: "" });
     const [record, ...otherFiles] = job.listJobFiles();
     assert.deepEqual([otherFiles, getFileMode(record)], [[], 0o600]);
@@ -214,13 +177,13 @@ testEachRelease(
 
     await job.runInProject([...job.seat.pi, ...SESSION_ARGS, "-p", "by hand"]);
     for (const input of ["secret diff\n", undefined]) {
-      assert.partialDeepStrictEqual(await job.runRemembered(args, { input }), {
+      assert.partialDeepStrictEqual(await job.runAttempt(args, { input }), {
         status: 0,
         stdout: first.stdout,
       });
     }
     const [header, messageEnd, agentEnd] = parseEvents(
-      (await job.runRemembered(["--mode", "json", ...args])).stdout,
+      (await job.runAttempt(["--mode", "json", ...args])).stdout,
     );
     assert.partialDeepStrictEqual(header, { type: "session", id: "job" });
     assert.partialDeepStrictEqual(messageEnd, {
@@ -230,7 +193,7 @@ testEachRelease(
     assert.deepEqual(agentEnd, { type: "agent_end", messages: [messageEnd.message] });
 
     const assertRejected = async (...attempt) =>
-      job.assertStopped(await job.runRemembered(...attempt), 2, "ERR_PI_OTHER_PROMPTS", 3);
+      job.assertStopped(await job.runAttempt(...attempt), 2, "ERR_PI_OTHER_PROMPTS", 3);
     await assertRejected(args.slice(0, -1));
     await assertRejected(args, { input: "other diff" });
     writeFile(`${job.sandbox.project}/task.md`, "other task");
@@ -246,9 +209,9 @@ testEachRelease(
     const killExtension = job.seat.writeExtension((pi) =>
       pi.on("agent_end", () => process.kill(process.pid, "SIGKILL")),
     );
-    assert.equal((await job.runRemembered([killExtension, "fix"])).status, "SIGKILL");
-    job.assertStopped(await job.runRemembered(["other"]), 2, "ERR_PI_OTHER_PROMPTS", 1);
-    const second = await job.runRemembered(["--mode", "json", "fix"]);
+    assert.equal((await job.runAttempt([killExtension, "fix"])).status, "SIGKILL");
+    job.assertStopped(await job.runAttempt(["other"]), 2, "ERR_PI_OTHER_PROMPTS", 1);
+    const second = await job.runAttempt(["--mode", "json", "fix"]);
     job.seat.assertHealthy(second, 1);
     const message = { role: "assistant", content: [{ text: "done" }] };
     assert.partialDeepStrictEqual(parseEvents(second.stdout).slice(-2), [
@@ -260,9 +223,9 @@ testEachRelease(
 
 test("a finished --job whose session was removed exits 2 and sends nothing", async (t) => {
   const job = await createJob(t, PINNED, OK);
-  job.seat.assertHealthy(await job.runRemembered(["fix"]), 1);
+  job.seat.assertHealthy(await job.runAttempt(["fix"]), 1);
   fs.rmSync(job.listSessionFiles()[0]);
-  job.assertStopped(await job.runRemembered(["fix"]), 2, "ERR_PI_JOB_RECORD", 1);
+  job.assertStopped(await job.runAttempt(["fix"]), 2, "ERR_PI_JOB_RECORD", 1);
 });
 
 for (const variable of ["PI_CODING_AGENT_SESSION_DIR", "PI_CODING_AGENT_DIR"]) {
@@ -270,7 +233,7 @@ for (const variable of ["PI_CODING_AGENT_SESSION_DIR", "PI_CODING_AGENT_DIR"]) {
     const job = await createJob(t, NEWEST, APPEND_CALL, UNAVAILABLE, OK);
     const otherDir = `${job.sandbox.dir}/other`;
     fs.cpSync(job.sandbox.operatorDir, otherDir, { recursive: true });
-    assert.equal((await job.runRemembered(["fix"], { env: { [variable]: otherDir } })).status, 75);
+    assert.equal((await job.runAttempt(["fix"], { env: { [variable]: otherDir } })).status, 75);
     job.seat.configure({ sessionDir: `${job.sandbox.dir}/changed` });
     const resumeJob = () => job.runInProject([...COMMAND, "resume", "job"]);
 

@@ -1,4 +1,4 @@
-// The common cases of `run --resume-failed`.
+// The common cases of a job.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
@@ -52,10 +52,12 @@ testEachRelease(
     );
     const [, failed, ...resumed] = seat.provider.requests.slice(0, 4);
     assertIncludes(failed, "You are on a diff<file", "an item");
-    assert.deepEqual([resumed, seat.turns.length, job.listJobFiles()], [[failed, failed], 5, []]);
+    assert.deepEqual(
+      [resumed, seat.turns.length, (await job.show()).state],
+      [[failed, failed], 5, "done"],
+    );
 
-    const notice =
-      /^pi-retry-control: continuing the job that began at 2[\dT:.-]+Z, at prompt 1 of 2$/;
+    const notice = /^pi-retry-control: job job: continuing at prompt 1 of 2$/;
     assert.deepEqual([getNotices(first), getNotices(third)], [[], getNotices(second)]);
     assert.match(getNotices(second).join("|"), notice);
     assert.doesNotMatch(third.stderr, /pi connector/);
@@ -97,7 +99,10 @@ testEachRelease(
     await done;
 
     const { status, stdout } = await job.runAttempt(["--mode", "json"]);
-    assert.deepEqual([status, job.seat.turns[1], job.listJobFiles()], [0, job.seat.turns[0], []]);
+    assert.deepEqual(
+      [status, job.seat.turns[1], (await job.show()).state],
+      [0, job.seat.turns[0], "done"],
+    );
     assertIncludes(stdout, '"type":"agent_end"');
   },
 );

@@ -30,7 +30,7 @@ import {
 import { OVERFLOW, pipeInput, testEachRelease } from "../support/seat.js";
 
 const MAX_TOKENS = 100;
-const MAX_ATTEMPT_COUNT = 8;
+const MAX_ATTEMPT_COUNT = 9;
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGKILL"];
 
 const EXTENSIONS = {
@@ -57,6 +57,22 @@ const registerKillCommand = (pi, { fs: files }) =>
     },
   });
 
+/** Kills Pi at the `count`th `event`, if the file `kill-at` has those two. Removes that file. */
+const registerKillPoints = (pi, { fs: files }) => {
+  if (!files.existsSync("kill-at")) return;
+  let { event, count } = JSON.parse(files.readFileSync("kill-at", "utf8"));
+  pi.on(event, () => {
+    if (count-- > 0) return;
+    files.rmSync("kill-at");
+    process.kill(process.pid, "SIGKILL");
+  });
+};
+
+/** A kill at these events repeats nothing. The manual lists what can be repeated at others. */
+const KILL_EVENTS = ["session_start", "turn_end", "session_shutdown"];
+/** For tasks without `/say`, which runs again if Pi is killed before it saves the command's turn. */
+const EARLY_KILL_EVENTS = ["input", "before_agent_start", "agent_start", "context"];
+
 const finishReasons = fc.constantFrom("stop", "tool_calls", "length", "function_call", "end");
 
 const tasks = fc.record({
@@ -80,6 +96,10 @@ const tasks = fc.record({
   input: fc.constantFrom("none", "stdin", "@file"),
   extensions: fc.subarray(Object.keys(EXTENSIONS)),
   hasKillBetweenPrompts: fc.boolean(),
+  killPoint: fc.record({
+    event: fc.constantFrom(...KILL_EVENTS, ...EARLY_KILL_EVENTS),
+    count: fc.nat(2),
+  }),
 });
 
 /** Returns the reply of a model that follows `task`. */
@@ -114,7 +134,7 @@ async function runTask(job, task, runPi) {
   const { seat, sandbox } = job;
   const toolLog = writeFile(`${sandbox.project}/log`, "some input\n");
   writeFile(seat.logFile, "");
-  fs.rmSync(`${sandbox.project}/kill`, { force: true });
+  for (const name of ["kill", "kill-at"]) fs.rmSync(`${sandbox.project}/${name}`, { force: true });
   for (const file of [...job.listSessionFiles(), ...job.listJobFiles()]) fs.rmSync(file);
 
   const state = { requestCount: 0, answeredRequests: [] };
@@ -143,6 +163,7 @@ function getPiArgs({ seat }, task) {
     registerFinishTool,
     registerCommands,
     registerKillCommand,
+    registerKillPoints,
     ...task.extensions.map((name) => EXTENSIONS[name]),
   ];
   const canBeCommand = (index) =>
@@ -161,17 +182,24 @@ function getPiArgs({ seat }, task) {
   ].flat(2);
 }
 
+function canKillAt({ killPoint, prompts, extensions }) {
+  // A follow-up that an extension has yet to queue exists only in Pi's memory.
+  if (!killPoint || extensions.includes("followUp")) return false;
+  return KILL_EVENTS.includes(killPoint.event) || prompts.every(({ isCommand }) => !isCommand);
+}
+
 /** Repeats the attempt until its status is 0 or 1. */
 async function runAttempts(job, task, args, input, state) {
   if (task.hasKillBetweenPrompts) writeFile(`${job.sandbox.project}/kill`, "");
+  if (canKillAt(task)) writeFile(`${job.sandbox.project}/kill-at`, task.killPoint);
   if (task.summaryFailureCount) job.seat.summaryReplies.unshift(UNAVAILABLE);
-  let output = "";
   for (let count = 0; count < MAX_ATTEMPT_COUNT; count++) {
-    const { child, done } = job.start(args, { input });
+    const { child, done } = job.start(args, { input, runArgs: ["--earlier-commands", "skip"] });
     state.child = child;
     const { status, stdout, stderr } = await done;
-    output += stdout;
-    if (status === 0 || status === 1) return { status, stdout: output };
+    if (status === 0 || status === 1) return { status, stdout };
+    // Pi prints the answer before its shutdown.
+    if (task.killPoint?.event !== "session_shutdown") assert.equal(stdout, "");
     assert.ok([75, 143, "SIGINT", "SIGKILL"].includes(status), `${status} ${stderr}`);
   }
   return assert.fail("there were more attempts than faults");
@@ -215,6 +243,7 @@ const EXAMPLES = [
     faults: { 1: "503", 3: "SIGKILL" },
     input: "none",
     extensions: ["brief", "transform"],
+    killPoint: { event: "turn_end", count: 0 },
     hasKillBetweenPrompts: false,
   },
 ];

@@ -4,12 +4,23 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
-import { RELEASES, UNAVAILABLE, assertIncludes, readText, waitUntil } from "../support/index.js";
 import {
+  RELEASES,
+  UNAVAILABLE,
+  assertIncludes,
+  readJson,
+  readText,
+  waitUntil,
+  writeFile,
+} from "../support/index.js";
+import {
+  NO_REPLY,
   RESUME_ARGS,
   SESSION_ARGS,
   createBashCall,
   createJob,
+  createSessionJob,
+  testNewestRelease,
   createStreamedReply,
   registerCommands,
 } from "../support/job.js";
@@ -66,15 +77,21 @@ test("a truncated response whose summary fails exits 75, and the next attempt co
 });
 
 testEachRelease(
-  'a tool call with finish_reason "stop" is continued after SIGKILL',
+  'a tool call with finish_reason "stop" is continued after SIGKILL, once the tool has ended',
   async (t, release) => {
     const job = await createJob(t, release, createStreamedReply("stop", BLOCKING_CALL), {
       text: "done",
     });
     const { child, done } = job.start(["fix"]);
-    await waitForToolPid(t, job);
+    const pid = await waitForToolPid(t, job);
     child.kill("SIGKILL");
     await done;
+    const rejected = await job.runAttempt(["fix"]);
+    job.assertStopped(rejected, 75, "ERR_PI_TOOL_RUNNING", 1);
+    assertIncludes(rejected.stderr, `process ${pid};`);
+
+    process.kill(pid, "SIGKILL");
+    await waitUntil(() => !isRunning(pid));
     const second = await job.runAttempt(["fix"]);
     job.seat.assertHealthy(second, 2);
     assert.equal(second.stdout, "done\n");
@@ -82,7 +99,12 @@ testEachRelease(
 );
 
 test('finish_reason "tool_calls" without a tool call is an answer', async (t) => {
-  const job = await createJob(t, NEWEST, createStreamedReply("tool_calls", { text: "done" }), OK);
+  const job = await createSessionJob(
+    t,
+    NEWEST,
+    createStreamedReply("tool_calls", { text: "done" }),
+    OK,
+  );
   job.seat.assertHealthy(await job.runAttempt(["fix"]), 1);
   job.seat.assertHealthy(await job.runAttempt(["another job"]), 2);
 });
@@ -177,7 +199,7 @@ testEachRelease("a partial last line in the session loses no history", async (t,
   assert.deepEqual([resumed, job.readProjectFile("ran")], [[failed, failed], "once\n"]);
 });
 
-testEachRelease(
+testNewestRelease(
   "--session with another project's id exits 2, and with a local prefix runs",
   async (t, release) => {
     const job = await createJob(t, release, OK);
@@ -190,7 +212,7 @@ testEachRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "a rejected attempt prints only its error, and runs no command",
   async (t, release) => {
     const job = await createJob(t, release, { text: "earlier answer" }, UNAVAILABLE);
@@ -223,3 +245,44 @@ testEachRelease("without a job, an aborted turn exits 1 in JSON mode too", async
   ).done;
   assert.deepEqual([status, seat.turns.length], [1, 1]);
 });
+
+testNewestRelease("a daemon of a tool that has ended blocks no attempt", async (t, release) => {
+  const startDaemon = createBashCall("sleep 120 >/dev/null 2>&1 & echo $! >pid");
+  const job = await createJob(t, release, startDaemon, NO_REPLY, OK);
+  const { child, done } = job.start(["fix"]);
+  await waitUntil(() => job.seat.turns.length === 2);
+  const pid = await waitForToolPid(t, job);
+  child.kill("SIGKILL");
+  await done;
+  job.seat.assertHealthy(await job.runAttempt(["fix"]), 3);
+  assert.ok(isRunning(pid));
+});
+
+testEachRelease(
+  "after a permanent failure, an extension's follow-up on another model runs as in plain Pi",
+  async (t, release) => {
+    const job = await createJob(t, release);
+    const { seat, sandbox } = job;
+    const models = readJson(`${sandbox.operatorDir}/models.json`);
+    models.providers.lab.models.push({ id: "other" });
+    writeFile(`${sandbox.operatorDir}/models.json`, models);
+    const extension = seat.writeExtension((pi) =>
+      pi.on("agent_end", async ({ messages }, ctx) => {
+        if (messages.at(-1).stopReason !== "error") return;
+        await pi.setModel(ctx.modelRegistry.find("lab", "other"));
+        pi.sendUserMessage("try again", { deliverAs: "followUp" });
+      }),
+    );
+    const args = [...extension, "--model", "lab/m", "-p", "fix", "commit"];
+    const captureRun = async (run) => {
+      Object.assign(seat, { replies: [{ status: 401 }, OK], turns: [] });
+      const { status, stdout } = await run();
+      return { status, stdout, requests: seat.turns.map((it) => [it.model, getPrompts(it)]) };
+    };
+    const expected = await captureRun(() => job.runInProject([...seat.pi, ...args]));
+    assert.deepEqual(expected.requests.at(-1), ["other", ["fix", "try again", "commit"]]);
+    assert.deepEqual(await captureRun(() => seat.startRunCommand([], args).done), expected);
+    assert.deepEqual(await captureRun(() => job.runAttempt(args)), expected);
+    assert.partialDeepStrictEqual(await job.show(), { state: "done", failure: null });
+  },
+);

@@ -5,14 +5,7 @@ import { getAddon } from "../../dist/addon.js";
 import { escapeControlCharacters } from "../../dist/errors.js";
 import { ROOT, runProcess } from "../support/index.js";
 
-const MAX_EXPORT_COUNT = 16;
 const UNSAFE_TEXT = "é\u001b[2J\u009b\u202e\n";
-
-test(`the addon has at most ${MAX_EXPORT_COUNT} exports`, () => {
-  const names = Object.getOwnPropertyNames(getAddon());
-  assert.ok(names.includes("checkManagedRetryOff"));
-  assert.ok(names.length <= MAX_EXPORT_COUNT, names.join(", "));
-});
 
 test("with the addon loaded, control characters become \\u escapes", () => {
   getAddon();

@@ -108,7 +108,7 @@ const GIT = [
 for (const [version, sdk] of Object.entries(SDKS)) {
   for (const [when, syncPackages] of [
     ["a launch", (sandbox) => sandbox.converge()],
-    ["a reload", (sandbox) => new (getAddon().LaunchState)(sandbox.managedEnv).followPackages()],
+    ["a reload", (sandbox) => new (getAddon().LaunchState)(sandbox.managedEnv).syncPackages()],
   ]) {
     test(`${version}: ${when} reinstalls no package that the operator has removed`, async (t) => {
       const sandbox = createSandbox(t);

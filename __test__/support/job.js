@@ -2,12 +2,17 @@
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
+import test from "node:test";
 
-import { assertIncludes, readText, runProcess } from "./index.js";
+import { RELEASES, assertIncludes, readText, runProcess } from "./index.js";
 import { COMMAND } from "./process.ts";
 import { getPrompts } from "./resumes.js";
 import { createSeat } from "./seat.js";
 
+/** For a test whose subject is the command, and not Pi's behaviour. */
+export const testNewestRelease = (name, body) => test(name, (t) => body(t, RELEASES.at(-1)));
+
+export const JOB_ARGS = ["--job", "job"];
 export const RESUME_ARGS = ["--resume-failed"];
 export const SESSION_ARGS = ["--session-id", "job"];
 
@@ -48,12 +53,20 @@ export const registerCommands = (pi, { log, sleep }) => {
   });
 };
 
-export async function createJob(t, release, ...replies) {
+/** Its attempts have `--job`. */
+export const createJob = (t, release, ...replies) =>
+  createAttempts(t, release, replies, JOB_ARGS, []);
+
+/** Its attempts have `--resume-failed`. */
+export const createSessionJob = (t, release, ...replies) =>
+  createAttempts(t, release, replies, RESUME_ARGS, SESSION_ARGS);
+
+async function createAttempts(t, release, replies, jobArgs, sessionArgs) {
   const seat = await createSeat(t, release, ...replies);
   const { sandbox } = seat;
   const globSessionDirs = (pattern) => fs.globSync(`${sandbox.operatorDir}/sessions/*/${pattern}`);
-  const start = (args, options) =>
-    seat.startRunCommand(RESUME_ARGS, [SESSION_ARGS, args].flat(2), options);
+  const start = (args, { runArgs = [], ...options } = {}) =>
+    seat.startRunCommand([...jobArgs, ...runArgs], [sessionArgs, args].flat(2), options);
   const getRunCommand = (runArgs, args) =>
     [COMMAND, "run", "--pi", release.cli, runArgs, "--", args].flat(2);
   const runInProject = (command, options) =>
@@ -65,8 +78,9 @@ export async function createJob(t, release, ...replies) {
     getRunCommand,
     runInProject,
     runAttempt: (args, options) => start(args, options).done,
-    /** An attempt under `--job`. */
-    runRemembered: (args, options) => seat.startRunCommand(["--job", "job"], args, options).done,
+    runSubcommand: (args, options) => runInProject([...COMMAND, ...args], options),
+    show: async (id = "job") =>
+      JSON.parse((await runInProject([...COMMAND, "show", "--json", "--", id])).stdout),
     listSessionFiles: () => globSessionDirs("*.jsonl"),
     /** The input, the record and the lock, in this order. */
     listJobFiles: () => globSessionDirs(".job*").toSorted(),
@@ -84,3 +98,9 @@ export async function createJob(t, release, ...replies) {
 
 /** Returns the lines of standard error that report no error. */
 export const getNotices = ({ stderr }) => stderr.match(/^pi-retry-control: .*/gm) ?? [];
+
+export const parseEvents = (stdout) =>
+  stdout
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));

@@ -75,7 +75,7 @@ function checkNextSession(file: string, instance: ExtensionInstance, ctx: Contex
   const cwd = typeof header?.cwd === "string" && fs.existsSync(header.cwd) ? header.cwd : ctx.cwd;
   checkSeat(instance.gate.launch, { cwd });
   // Otherwise Pi would reinstall a package that the operator has updated or removed.
-  instance.gate.launch.followPackages();
+  instance.gate.launch.syncPackages();
   return cwd;
 }
 

@@ -53,7 +53,7 @@ export function createFailedLaunch(seatDir: string, isUnderRun: boolean, error: 
     retries: null,
     expectedSession: session ?? null,
     check: throwError,
-    followPackages: throwError,
+    syncPackages: throwError,
     writeQuit: throwError,
     appendFailure: throwError,
   };

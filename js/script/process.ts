@@ -1,11 +1,9 @@
 // Ends Pi's process from inside print mode, which gives extensions no function for that.
 
-import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { Writable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
 
-const POLL_INTERVAL_MS = 10;
-
-/** How long the `session_shutdown` handlers can take before {@link shutDownPi} exits anyway. */
-const SHUTDOWN_TIMEOUT_MS = 5000;
+import { SHUTDOWN_TIMEOUT_MS } from "../gate/close.js";
 
 /** The status of Pi after SIGTERM. */
 export const SIGTERM_STATUS = 143;
@@ -17,7 +15,10 @@ export const SIGTERM_STATUS = 143;
 export async function shutDownPi(): Promise<never> {
   // Pi exits without flushing, and queues its JSON events in a promise chain.
   await setImmediate();
-  await waitUntil(() => process.stdout.writableLength === 0);
+  while (process.stdout.writableLength > 0) {
+    await flushStdout();
+    await setImmediate();
+  }
   // The timer also keeps the event loop alive until the signal arrives.
   setTimeout(() => process.exit(SIGTERM_STATUS), SHUTDOWN_TIMEOUT_MS);
   process.kill(process.pid, "SIGTERM");
@@ -32,7 +33,9 @@ export function observeSignal(signal: NodeJS.Signals, listener: () => void): voi
   });
 }
 
-/** Polls every `POLL_INTERVAL_MS` until `predicate` returns true. */
-export async function waitUntil(predicate: () => boolean): Promise<void> {
-  while (!predicate()) await sleep(POLL_INTERVAL_MS);
+/** Pi redirects the stream's own `write` to standard error. */
+function flushStdout(): Promise<unknown> {
+  return new Promise((resolve) =>
+    Writable.prototype.write.call(process.stdout, "", "utf8", resolve),
+  );
 }

@@ -4,6 +4,7 @@
 import type { JobAttempt } from "../../index.js";
 import { getAddon } from "../addon.js";
 import { escapeControlCharacters, formatError, getErrorCode } from "../errors.js";
+import type { Launch } from "../gate/variables.js";
 import {
   type Context,
   type SessionManager,
@@ -13,54 +14,57 @@ import {
 } from "../pi/api.js";
 import { findBlockingFailure, findFinalFailure } from "../recovery/final-failure.js";
 import type { GateState, Tracker } from "../recovery/tracker.js";
-import { appendErrorCode, logError, logWarning, writeLine } from "../stderr.js";
+import { EX_CONFIG, appendErrorCode, logError, logWarning, writeLine } from "../stderr.js";
 import { classifyTurn } from "../turn/outcome.js";
-import { EXIT_FAILURE, EXIT_USAGE, type StopReason, getExitStatus } from "./exit-status.js";
+import { type StopReason, getExitStatus } from "./exit-status.js";
 import { SIGTERM_STATUS, observeSignal, shutDownPi } from "./process.js";
-import { createSessionSnapshot, getSessionPosition } from "./session.js";
+import { getSessionPosition } from "./session.js";
 
 /** The current session. `manager` stays usable after Pi has disposed of `ctx`. */
-export interface ScriptSession {
+interface ScriptSession {
   ctx: Context;
   manager: SessionManager;
   tracker: Tracker;
 }
 
 export class Script {
-  /** A command among the prompts can replace it. */
-  session: ScriptSession;
-  /** Whether a run has started since the last {@link checkLastTurn}. */
-  hasUncheckedTurn = false;
-  hasSuccessfulResponse = false;
-  hasShutDown = false;
   readonly gate: GateState;
-  readonly #isTextMode: boolean;
-  #attempt?: JobAttempt;
+  readonly #signals: NodeJS.Signals[] = ["SIGTERM", "SIGHUP"];
+  readonly #attempt?: JobAttempt;
+  /** Absent until print or JSON mode starts. A command among the prompts can replace it. */
+  #session?: ScriptSession;
   #stopReason?: StopReason;
+  #isTextMode = false;
+  #hasRun = false;
+  /** Whether a run has started since the last {@link checkLastTurn}. */
+  #hasUncheckedTurn = false;
+  #hasShutDown = false;
   /** Whether the SIGTERM that ends Pi is this script's own. */
   #isTerminating = false;
 
-  /** `jobVariable` enables a job. If the job rejects the attempt, this exits the process. */
-  constructor(session: ScriptSession, gate: GateState, jobVariable: string | null) {
-    this.session = session;
+  /** If `launch` has a job that this process cannot take over, this exits the process. */
+  constructor(gate: GateState, launch: Launch) {
     this.gate = gate;
-    this.#isTextMode = session.ctx.mode === "print";
     // Pi dies of SIGINT without stopping its tools, which would overlap the job's next attempt.
-    const signals: NodeJS.Signals[] = ["SIGTERM", "SIGHUP"];
-    if (jobVariable !== null) signals.push("SIGINT");
-    for (const signal of signals) observeSignal(signal, () => this.#handleSignal(signal));
-    process.once("exit", () => this.#handleExit());
-
-    if (jobVariable === null) return;
+    if (launch.job || launch.retries) this.#signals.push("SIGINT");
     try {
-      const snapshot = createSessionSnapshot(session.manager);
-      const piArgs = process.argv.slice(2);
-      this.#attempt = new (getAddon().JobAttempt)(jobVariable, piArgs, snapshot, process.env);
+      if (launch.job) this.#attempt = new (getAddon().JobAttempt)(launch.job);
     } catch (error) {
-      // Only an exit keeps Pi from running a command in its first prompt.
-      this.#stopOnError(error);
-      process.exit();
+      process.exit(this.#stopOnError(error));
     }
+    process.once("exit", () => {
+      if (this.hasStarted) this.#handleExit();
+      this.#logContinueNotice();
+      this.#attempt?.release();
+    });
+  }
+
+  get hasStarted(): boolean {
+    return this.#session !== undefined;
+  }
+
+  get session(): ScriptSession {
+    return this.#session!;
   }
 
   get isJob(): boolean {
@@ -71,34 +75,45 @@ export class Script {
     return this.#stopReason;
   }
 
+  startSession(session: ScriptSession): void {
+    for (const signal of this.#signals.splice(0)) {
+      observeSignal(signal, () => this.#handleSignal(signal));
+    }
+    this.#session = session;
+    this.#isTextMode = session.ctx.mode === "print";
+  }
+
+  startRun(): void {
+    this.#hasRun = true;
+    this.#hasUncheckedTurn = true;
+  }
+
   stop(reason: StopReason): void {
     this.#stopReason ??= reason;
   }
 
-  /** Stops if a request has failed for good. Pi can still recover from an overflow in a turn. */
+  /** Stops if a further request would be a retry that nobody has asked for. */
   checkFailures(): void {
-    const failedRun = findBlockingFailure(this.session.tracker);
+    const failedRun = this.#session && findBlockingFailure(this.#session.tracker);
     if (failedRun) this.stop({ type: "failure", failedRun });
   }
 
   /** Stops unless the last turn of this process was answered. Call when that turn is over. */
   checkLastTurn(): void {
     this.checkFailures();
-    if (!this.hasUncheckedTurn) return;
-    this.hasUncheckedTurn = false;
-    const { tracker, manager } = this.session;
+    if (!this.#session || !this.#hasUncheckedTurn) return;
+    this.#hasUncheckedTurn = false;
+    const { tracker, manager } = this.#session;
     const failedRun = findFinalFailure(tracker);
     if (failedRun) this.stop({ type: "failure", failedRun });
     if (classifyTurn(getRecentHistory(manager)) !== "answered") this.stop({ type: "unanswered" });
   }
 
-  /** Calls `update` if there is a job and the script has not stopped. An exception stops it. */
+  /** Calls `update` if there is a job and the script is running. An exception stops the script. */
   updateJob<Result>(update: (attempt: JobAttempt) => Result): Result | undefined {
-    if (!this.#attempt || this.#stopReason) return undefined;
+    if (!this.#attempt || !this.hasStarted || this.#stopReason) return undefined;
     try {
-      const result = update(this.#attempt);
-      this.#attempt.takeNotices().forEach(logWarning);
-      return result;
+      return update(this.#attempt);
     } catch (error) {
       this.#stopOnError(error);
       return undefined;
@@ -111,20 +126,31 @@ export class Script {
     return shutDownPi();
   }
 
+  /** Call when Pi quits. An extension can keep the process alive after that. */
+  shutDown(): void {
+    if (!this.hasStarted) return;
+    this.checkLastTurn();
+    this.#hasShutDown = true;
+    this.#recordOutcome(0, false);
+  }
+
   #stopOnError(error: unknown): number {
     const code = getErrorCode(error);
     logError(appendErrorCode(formatError(error), code));
-    const status = code && getAddon().JobAttempt.isUsageCode(code) ? EXIT_USAGE : EXIT_FAILURE;
+    const status = getAddon().getErrorStatus(code ?? "");
     this.stop({ type: "error", status });
     return status;
   }
 
   #handleSignal(signal: NodeJS.Signals): void {
-    this.checkFailures();
     this.stop({ type: "signal", signal });
     // Pi 0.79.10 kills a tool without aborting its run, and then takes the tool for successful.
     const { ctx } = this.session;
     if (!isDisposed(ctx)) ctx.abort();
+    // The default action of SIGINT skips the `exit` event.
+    if (signal !== "SIGINT") return;
+    this.#recordOutcome(getExitStatus({ type: "signal", signal }, 0), false);
+    this.#logContinueNotice();
   }
 
   #handleExit(): void {
@@ -132,45 +158,56 @@ export class Script {
     const actualStatus = Number(process.exitCode ?? 0);
     const piStatus = this.#isTerminating && actualStatus === SIGTERM_STATUS ? 0 : actualStatus;
     this.#logStopReason(piStatus);
-    const status = this.#finishJob(getExitStatus(this.#stopReason, piStatus));
+    const status = this.#recordOutcome(piStatus, true);
     if (status !== actualStatus) process.exitCode = status;
   }
 
   /** Reports a failed or unanswered turn, unless Pi has done so. */
   #logStopReason(piStatus: number): void {
     if (this.#stopReason?.type === "unanswered" && piStatus === 0) {
+      const turn = this.#attempt ? `a turn of the job "${this.#attempt.getId()}"` : "a turn";
       const fix = "remove the extension that ended it, or run the command again";
-      const message = `a turn was aborted or did not complete; ${fix}`;
+      const message = `${turn} was aborted or did not complete; ${fix}`;
       logError(appendErrorCode(message, "ERR_PI_JOB_UNFINISHED"));
     }
     if (this.#stopReason?.type === "failure" && this.#isTextMode) {
       // Pi prints only the error of the last response, which can be that of a later, aborted run.
       const { error } = this.#stopReason.failedRun;
       const lastResponse = findLastResponse(getRecentHistory(this.session.manager));
-      const isPrinted = piStatus === EXIT_FAILURE && lastResponse?.errorMessage === error;
+      const isPrinted =
+        piStatus === getAddon().EXIT_FAILURE && lastResponse?.errorMessage === error;
       if (!isPrinted) writeLine(escapeControlCharacters(error));
     }
   }
 
-  /** Returns `status`, or the status of an error that keeps a job from succeeding. */
-  #finishJob(status: number): number {
+  #logContinueNotice(): void {
+    const notice = this.#attempt?.getContinueNotice();
+    if (notice) logWarning(notice);
+  }
+
+  /** Returns the exit status, which is that of an error if one keeps a job from succeeding. */
+  #recordOutcome(piStatus: number, isExiting: boolean): number {
     const stopReason = this.#stopReason;
-    const failedRun = stopReason?.type === "failure" ? stopReason.failedRun : undefined;
+    const exitStatus = this.gate.closed ? EX_CONFIG : getExitStatus(stopReason, piStatus);
     try {
-      this.#attempt?.finish({
-        isSuccess: status === 0 && !this.gate.closed,
-        isAnswered: stopReason === undefined,
-        hasShutDown: this.hasShutDown,
-        hasSuccessfulResponse: this.hasSuccessfulResponse,
-        failure: failedRun && { ...failedRun.failure, error: failedRun.error },
+      if (stopReason?.type === "failure") {
+        const { failure, error } = stopReason.failedRun;
+        this.#attempt?.setFailure(JSON.stringify({ ...failure, error: error.toWellFormed() }));
+      }
+      this.#attempt?.recordOutcome({
+        exitStatus,
+        isExiting,
+        isAnswered: stopReason === undefined && !this.gate.closed,
+        hasShutDown: this.#hasShutDown,
+        hasRun: this.#hasRun,
         position: getSessionPosition(this.session.manager),
       });
-      return status;
+      return exitStatus;
     } catch (error) {
-      // A stopped attempt has reported its first error already.
-      if (stopReason?.type === "error") return status;
+      // The call at the exit reports the error, unless the attempt has reported another one.
+      if (!isExiting || stopReason?.type === "error") return exitStatus;
       const errorStatus = this.#stopOnError(error);
-      return status === 0 ? errorStatus : status;
+      return exitStatus === 0 ? errorStatus : exitStatus;
     }
   }
 }

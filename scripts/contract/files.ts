@@ -64,7 +64,7 @@ export const FILE_CHECKS: Record<string, ContractCheck> = {
       const { messages, fileArgs, diagnostics } = pi.sdk.parseArgs(args);
       // Pi does not start after an error.
       if (diagnostics.some(({ type }) => type === "error")) continue;
-      const [prompts, files] = getAddon().JobAttempt.parseArguments(args);
+      const [prompts, files] = getAddon().parsePiArguments(args);
       assert.deepEqual([prompts, files], [messages, fileArgs], args.join(" "));
     }
     return `the same as Pi's own parser finds, beside each of its ${flags.length} flags`;

@@ -9,7 +9,7 @@ use std::process::Command;
 use clap::ValueHint;
 use pi_retry_control_core::commands::run::{self, RunOptions};
 use pi_retry_control_core::error::{Error, Result};
-use pi_retry_control_core::node::env::{CLI_MARKER, ProcessEnv, VISITED_WRAPPERS};
+use pi_retry_control_core::node::env::{CLI_VARIABLE, ProcessEnv, VISITED_WRAPPERS};
 use pi_retry_control_core::pi::program::{Program, find_program};
 use pi_retry_control_core::release::{self, wrapper};
 use pi_retry_control_core::retry::options::RetryOptions;
@@ -44,8 +44,8 @@ pub struct SeatArgs {
 pub struct Launch {
     /// Starts Pi.
     pub command: Command,
-    /// The seat is in use until this descriptor and Pi's copy of it are closed.
-    seat_lock: Option<OwnedFd>,
+    /// The locks of the seat and the job, which Pi inherits.
+    locks: Vec<OwnedFd>,
 }
 
 impl Launch {
@@ -55,9 +55,9 @@ impl Launch {
         Error::ExecFailed { path: self.command.get_program().into(), cause: cause.to_string() }
     }
 
-    fn inherit_lock(&mut self, lock: OwnedFd) {
+    pub fn inherit_lock(&mut self, lock: OwnedFd) {
         let raw_fd = lock.as_raw_fd();
-        self.seat_lock = Some(lock);
+        self.locks.push(lock);
         // SAFETY: `fcntl` is async-signal-safe, and `self` keeps `raw_fd` open.
         unsafe {
             self.command.pre_exec(move || {
@@ -75,7 +75,7 @@ pub fn prepare_launch(
     retries: Option<RetryOptions>,
 ) -> Result<Launch> {
     let program = find_program(&seat.pi.path)?;
-    let mut launch = Launch { command: create_command(&program), seat_lock: None };
+    let mut launch = Launch { command: create_command(&program), locks: Vec::new() };
     if wrapper::is_probe_running() {
         log_line(wrapper::format_forwarding_report(&program));
         launch.command.arg("--version");
@@ -125,7 +125,7 @@ fn record_wrapper(command: &mut Command, program: &Program) {
     if program.package.is_none() {
         command
             .env(VISITED_WRAPPERS.get_name(), &program.visited_wrappers)
-            .env_remove(CLI_MARKER.get_name());
+            .env_remove(CLI_VARIABLE.get_name());
     }
 }
 

@@ -15,15 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-use pi_retry_control_core::error::{Error, Result};
-use pi_retry_control_core::job::is_usage_code;
-
-/// The exit status for an invalid command line.
-const EXIT_USAGE: u8 = 2;
-/// `EX_CONFIG`, the exit status of `run` for a launch that fails.
-const EXIT_CONFIG: u8 = 78;
-
-const USAGE_ERROR_CODES: [&str; 3] = ["ERR_PI_FLAG", "ERR_PI_NAME", "ERR_PI_LIFECYCLE_UID"];
+use pi_retry_control_core::error::{Result, status};
 
 /// Run the Pi coding agent in a seat, where it never retries on its own.
 ///
@@ -49,11 +41,13 @@ enum Subcommand {
     Run(run::RunArgs),
     /// List the unfinished jobs of every project
     Jobs(job::list::JobsArgs),
-    /// Continue a job, with its recorded directory and Pi arguments
+    /// Print a job's state, last answer and usage
+    Show(job::show::ShowArgs),
+    /// Continue a job, with its recorded directory, input and configuration
     #[command(after_help = run::EXIT_STATUS_HELP)]
     Resume(job::commands::ResumeArgs),
-    /// Forget a job and free its id. Its session is kept
-    Abandon(job::commands::JobIdArg),
+    /// Forget jobs of this directory and free their ids. Their sessions are kept
+    Abandon(job::commands::AbandonArgs),
     /// Report every problem that would keep Pi from starting in a seat from this directory
     Doctor(doctor::DoctorArgs),
     /// List the seats, most recently used first
@@ -69,7 +63,12 @@ fn main() -> ExitCode {
     let is_subcommand = |name| args.get(1).is_some_and(|subcommand| subcommand == name);
     let is_run = is_subcommand("run");
     let result = usage::parse_args(&args, is_run).and_then(run_subcommand);
-    result.unwrap_or_else(|error| report_error(&error, is_run || is_subcommand("resume")))
+    result.unwrap_or_else(|error| {
+        let starts_pi = is_run || is_subcommand("resume");
+        output::log_error(&error, starts_pi);
+        let default_status = if starts_pi { status::CONFIG } else { status::FAILURE };
+        error.get_exit_status().unwrap_or(default_status).into()
+    })
 }
 
 fn run_subcommand(cli: Cli) -> Result<ExitCode> {
@@ -78,7 +77,8 @@ fn run_subcommand(cli: Cli) -> Result<ExitCode> {
         Some(Subcommand::Run(args)) => return run::run_pi(args),
         Some(Subcommand::Jobs(args)) => return job::list::print_jobs(&args),
         Some(Subcommand::Resume(args)) => return job::commands::resume_job(&args),
-        Some(Subcommand::Abandon(args)) => return job::commands::abandon_job(&args),
+        Some(Subcommand::Abandon(args)) => return Ok(job::commands::abandon_jobs(&args)),
+        Some(Subcommand::Show(args)) => return job::show::show_job(&args),
         Some(Subcommand::Doctor(args)) => return doctor::print_diagnosis(&args),
         Some(Subcommand::List(args)) => return list::print_seats(&args),
         Some(Subcommand::Verify(args)) => return verify::verify_release(&args),
@@ -95,19 +95,4 @@ fn print_completions(shell: Shell) {
     let script = String::from_utf8_lossy(&script)
         .replace("pi__subcmd__retry__subcmd__control", "pi__retry__control");
     output::print_line(script.trim_end());
-}
-
-/// Prints `error` and returns its exit status. If `starts_pi` is set, the line ends with the error code,
-/// which distinguishes the error from Pi's own.
-fn report_error(error: &Error, starts_pi: bool) -> ExitCode {
-    let code = error.get_code();
-    let code_suffix = if starts_pi { format!(" ({code})") } else { String::new() };
-    output::log_line(error.format_message() + &code_suffix);
-    if USAGE_ERROR_CODES.contains(&code.as_str()) || is_usage_code(&code) {
-        ExitCode::from(EXIT_USAGE)
-    } else if starts_pi {
-        ExitCode::from(EXIT_CONFIG)
-    } else {
-        ExitCode::FAILURE
-    }
 }

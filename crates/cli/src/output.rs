@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use pi_retry_control_core::error::Problem;
+use pi_retry_control_core::error::{Error, Problem};
 use pi_retry_control_core::escape::escape_text;
 use pi_retry_control_core::fs::stream::convert_io_error;
 use pi_retry_control_core::warning::Warning;
@@ -46,6 +46,12 @@ pub fn print_line(line: impl Display) {
 /// Writes a line to stderr in one `write`. A write error is ignored, as it cannot be reported.
 pub fn log_line(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// If `starts_pi` is set, the line ends with the error code, which distinguishes it from Pi's own.
+pub fn log_error(error: &Error, starts_pi: bool) {
+    let code_suffix = if starts_pi { format!(" ({})", error.get_code()) } else { String::new() };
+    log_line(error.format_message() + &code_suffix);
 }
 
 pub fn log_warning(warning: Warning) {

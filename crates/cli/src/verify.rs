@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use pi_retry_control_core::commands::verify::{CheckResult, ReleaseTest, TEST_TIMEOUT};
 use pi_retry_control_core::error::{Error, Problem, Result};
 use pi_retry_control_core::escape::escape_text;
 use pi_retry_control_core::node::env::ProcessEnv;
 use pi_retry_control_core::pi::program::find_program;
-use pi_retry_control_core::release::test::{CheckResult, ReleaseTest, TEST_TIMEOUT};
 use pi_retry_control_core::release::{self, wrapper};
 use serde::Serialize;
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use pi_retry_control_core::error::Result;
 use pi_retry_control_core::escape::escape_text;
-use pi_retry_control_core::job::{Job, JobFailure, JobState, list_jobs};
+use pi_retry_control_core::job::{Job, JobFailure, list_jobs, list_unfinished_jobs};
 use pi_retry_control_core::node::env::ProcessEnv;
 use pi_retry_control_core::warning::Warning;
 use serde::Serialize;
@@ -29,22 +29,43 @@ pub struct JobsArgs {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct JobJson<'a> {
+pub(super) struct JobJson<'a> {
     id: &'a str,
     cwd: &'a str,
-    state: JobState,
+    session_file: String,
+    state: &'static str,
     prompt_index: usize,
     prompt_count: usize,
+    attempt_count: u32,
+    exit_status: Option<u8>,
     updated_at: String,
     failure: Option<&'a JobFailure>,
     retry_at: Option<String>,
 }
 
+impl<'a> JobJson<'a> {
+    pub(super) fn new(job: &'a Job) -> Self {
+        let record = &job.record;
+        Self {
+            id: &record.id,
+            cwd: &record.cwd,
+            session_file: job.get_session_file().into(),
+            state: job.get_state().as_str(),
+            prompt_index: job.get_prompt_index(),
+            prompt_count: record.prompt_count,
+            attempt_count: record.attempt_count,
+            exit_status: record.exit_status,
+            updated_at: format!("{:.3}", record.updated_at),
+            failure: record.failure.as_ref(),
+            retry_at: get_retry_time(job).map(|time| format!("{time:.3}")),
+        }
+    }
+}
+
 pub fn print_jobs(args: &JobsArgs) -> Result<ExitCode> {
-    let mut jobs = list_jobs(&ProcessEnv)?;
-    jobs.retain(|job| args.all || job.state != JobState::Done);
+    let jobs = list_jobs(args.all, &ProcessEnv)?;
     if args.json {
-        print_json(&jobs.iter().map(convert_to_json).collect::<Vec<_>>());
+        print_json(&jobs.iter().map(JobJson::new).collect::<Vec<_>>());
     } else if jobs.is_empty() {
         print_line(if args.all { "No jobs" } else { "No unfinished jobs" });
     } else {
@@ -56,9 +77,11 @@ pub fn print_jobs(args: &JobsArgs) -> Result<ExitCode> {
 
 /// Returns the note of `list` and `doctor`, which report an invalid environment themselves.
 pub fn check_unfinished_jobs() -> Option<Warning> {
-    let mut jobs = list_jobs(&ProcessEnv).ok()?;
-    jobs.retain(|job| job.state != JobState::Done);
-    Some(Warning::UnfinishedJobs { path: (&jobs.first()?.cwd).into(), job_count: jobs.len() })
+    let jobs = list_unfinished_jobs(&ProcessEnv).ok()?;
+    Some(Warning::UnfinishedJobs {
+        path: (&jobs.first()?.record.cwd).into(),
+        job_count: jobs.len(),
+    })
 }
 
 /// Returns the start of a provider's error `message`, escaped.
@@ -69,32 +92,24 @@ fn summarize_error(message: &str) -> String {
     }
 }
 
-fn convert_to_json(job: &Job) -> JobJson<'_> {
-    JobJson {
-        id: &job.id,
-        cwd: &job.cwd,
-        state: job.state,
-        prompt_index: job.prompt_index,
-        prompt_count: job.prompt_count,
-        updated_at: format!("{:.3}", job.updated_at),
-        failure: job.failure.as_ref(),
-        retry_at: get_retry_time(job).map(|time| format!("{time:.3}")),
-    }
-}
-
 fn format_row(job: &Job) -> [String; 7] {
-    let prompt_number = job.prompt_count.min(job.prompt_index + 1);
+    let record = &job.record;
     [
-        escape_text(&job.id),
-        job.state.as_str().to_owned(),
-        format!("{prompt_number}/{}", job.prompt_count),
-        format!("{:.0}", job.updated_at),
+        escape_text(&record.id),
+        job.get_state().as_str().to_owned(),
+        format_progress(job),
+        format!("{:.0}", record.updated_at),
         get_retry_time(job).map_or_else(|| "-".to_owned(), |time| format!("{time:.0}")),
-        escape_text(&job.cwd),
-        job.failure.as_ref().map_or_else(|| "-".to_owned(), |it| summarize_error(&it.error)),
+        escape_text(&record.cwd),
+        record.failure.as_ref().map_or_else(|| "-".to_owned(), |it| summarize_error(&it.error)),
     ]
 }
 
-fn get_retry_time(job: &Job) -> Option<Timestamp> {
-    job.failure.as_ref()?.get_retry_at()
+pub(super) fn format_progress(job: &Job) -> String {
+    let prompt_count = job.record.prompt_count;
+    format!("{}/{prompt_count}", prompt_count.min(job.get_prompt_index() + 1))
+}
+
+pub(super) fn get_retry_time(job: &Job) -> Option<Timestamp> {
+    job.record.failure.as_ref()?.get_retry_at()
 }

@@ -1,64 +1,106 @@
 //! Runs a job: prints its saved answer, or makes one attempt.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::io::{self, IsTerminal};
+use std::process::{ExitCode, Stdio};
 
-use pi_retry_control_core::error::Result;
-use pi_retry_control_core::job::{Job, JobCommand, JobState, has_session_flag};
+use pi_retry_control_core::commands::run::remove_gate_args;
+use pi_retry_control_core::error::{Error, Result, status};
+use pi_retry_control_core::escape::escape_text;
+use pi_retry_control_core::job::{Action, Job, JobArguments, JobCommand, PreparedAttempt};
 use pi_retry_control_core::node::env::ProcessEnv;
-use pi_retry_control_core::pi::arguments::insert_flags;
+use pi_retry_control_core::pi::arguments::{PathResolver, parse_arguments};
 
-use super::stdin::{SavedStdin, StdinSource};
-use super::{JobArgs, RetryArgs};
+use super::options::{AttemptArgs, JobArgs};
+use super::stdin::{copy_to_memory_file, read_stdin};
 use crate::launch::{SeatArgs, prepare_launch};
-use crate::output::log_line;
+use crate::output::{log_error, log_line};
 
-/// Runs the job that the options of `run` describe.
-pub fn run_job(args: &JobArgs, seat: &SeatArgs, mut pi_args: Vec<OsString>) -> Result<ExitCode> {
-    if args.job.is_none() && !args.resume_failed && !has_session_flag(&pi_args) {
-        insert_flags(&mut pi_args, &["--session-id", &generate_job_id()]);
+/// Returns `None` if the command line of `run` describes no job.
+pub fn run_job(args: &JobArgs, seat: &SeatArgs, pi_args: &[OsString]) -> Result<Option<ExitCode>> {
+    let mut pi_args = pi_args.to_vec();
+    remove_gate_args(&mut pi_args);
+    let arguments = JobArguments::new(&pi_args);
+    let mut options = args.attempt.create_job_options(seat);
+    if let Some(id) = &args.job {
+        if arguments.names_session() {
+            return Err(Error::JobSessionConflict { option: "--job".into() });
+        }
+        arguments.check_repeatable("--job")?;
+        (options.id, options.retains_result) = (Some(id.clone()), true);
+    } else if args.resume_failed {
+        if !arguments.names_session() {
+            return Err(Error::JobSessionRequired { option: "--resume-failed".into() });
+        }
+        arguments.check_repeatable("--resume-failed")?;
+    } else if args.attempt.retries.is_some()
+        && (arguments.is_json_mode() || is_print_mode(&pi_args))
+        && arguments.check_repeatable("--retries").is_ok()
+    {
+        options.id = (!arguments.names_session()).then(generate_job_id);
+    } else {
+        return Ok(None);
     }
-    let command = JobCommand::new(pi_args, args.job.as_deref(), format_options(seat), &ProcessEnv)?;
-    continue_job(&command, seat, &args.retry, StdinSource::Inherited)
+
+    let stdin = read_stdin()?;
+    let resolver = PathResolver::new(".", &ProcessEnv)?;
+    let command = JobCommand::new(&arguments, options, &resolver, log_notice, &ProcessEnv)?;
+    match command.prepare_run(&stdin)? {
+        Action::RunWithoutJob => Ok(None),
+        Action::PrintAnswer(job) => print_saved_answer(&job, arguments.is_json_mode()).map(Some),
+        Action::StartPi(prepared) => {
+            start_attempt(*prepared, seat, &args.attempt, &stdin).map(Some)
+        }
+    }
 }
 
-pub(super) fn continue_job(
-    command: &JobCommand,
+/// Replaces this process with Pi, and returns only on an error.
+pub(super) fn start_attempt(
+    PreparedAttempt { mut attempt, pi_args, is_first }: PreparedAttempt,
     seat: &SeatArgs,
-    retry: &RetryArgs,
-    stdin: StdinSource,
+    args: &AttemptArgs,
+    stdin: &[u8],
 ) -> Result<ExitCode> {
-    let job = command.find_job()?;
-    if let Some(job) = job.as_ref().filter(|job| job.state == JobState::Done) {
-        return print_saved_answer(command, job, &SavedStdin::capture(stdin)?);
+    let retries = args.create_retry_options(Some(&attempt.plan.record));
+    let (job_variable, lock) = attempt.write_plan()?;
+    let mut launch = prepare_launch(seat, &pi_args, Some(job_variable), retries)?;
+    launch.inherit_lock(lock);
+    if !is_first {
+        launch.command.stdin(Stdio::null());
+    } else if !io::stdin().is_terminal() {
+        launch.command.stdin(copy_to_memory_file(stdin)?);
     }
-    let retries = retry.create_options(Some(command.get_id()), job.as_ref());
-    let attempt = command.prepare_attempt()?;
-    let mut launch = prepare_launch(seat, &attempt.arguments, Some(attempt.job_variable), retries)?;
-    launch.command.stdin(stdin);
     Err(launch.exec())
 }
 
-fn print_saved_answer(command: &JobCommand, job: &Job, stdin: &SavedStdin) -> Result<ExitCode> {
-    match command.print_saved_answer(job, &stdin.read_bytes()?) {
-        // Status 78, which `run` gives to any other I/O error, would report a failed launch.
-        Err(error) if error.get_errno().is_some() => {
-            log_line(format_args!("{} ({})", error.format_message(), error.get_code()));
-            Ok(ExitCode::FAILURE)
-        }
-        result => result.map(|()| ExitCode::SUCCESS),
-    }
+pub(super) fn print_saved_answer(job: &Job, is_json_mode: bool) -> Result<ExitCode> {
+    let answer = job.read_saved_answer(is_json_mode)?;
+    let truncation = if answer.is_truncated { ", which was truncated" } else { "" };
+    let time = job.record.updated_at;
+    log_notice(
+        &job.record.id,
+        &format!("finished at {time:.0}; this is its saved answer{truncation}"),
+    );
+    // Status 78, which `run` gives to any other I/O error, would report a failed launch.
+    let result = job.print_saved_answer(&answer, &ProcessEnv).inspect_err(|it| log_error(it, true));
+    Ok(if result.is_ok() && !answer.is_truncated {
+        ExitCode::SUCCESS
+    } else {
+        status::FAILURE.into()
+    })
+}
+
+pub(super) fn log_notice(job_id: &str, notice: &str) {
+    log_line(escape_text(format!("pi-retry-control: job {job_id}: {notice}")));
+}
+
+/// `resolveAppMode`.
+fn is_print_mode(pi_args: &[OsString]) -> bool {
+    let parsed = parse_arguments(pi_args);
+    let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+    parsed.has_flag("-p") || parsed.has_flag("--print") || !is_interactive
 }
 
 fn generate_job_id() -> String {
     format!("job-{:012x}", fastrand::u64(..1 << 48))
-}
-
-/// Returns the options that `resume` parses to get `seat` again.
-fn format_options(seat: &SeatArgs) -> Vec<String> {
-    let pi_path = seat.pi.path.to_string_lossy();
-    [("name", seat.name.as_deref()), ("uid", seat.uid.as_deref()), ("pi", Some(&*pi_path))]
-        .into_iter()
-        .filter_map(|(option, value)| Some(format!("--{option}={}", value?)))
-        .collect()
 }

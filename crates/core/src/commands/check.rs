@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::launch::check_session_dir_unset;
 use crate::error::{Error, ErrorList, Result};
 use crate::fs::{self, read};
-use crate::node::env::{AGENT_DIR, CLI_MARKER, Env, SEAT_DIR};
+use crate::node::env::{AGENT_DIR, CLI_VARIABLE, Env, SEAT_DIR};
 use crate::node::path::AbsolutePath;
 use crate::pi::{self, lock};
 use crate::seat::inspect;
@@ -91,8 +91,8 @@ pub fn read_project_settings(cwd: &str) -> Result<Option<Settings>> {
 
 /// An SDK host can pass its own settings, so the files prove nothing about it.
 fn check_host_is_cli(env: &impl Env) -> Result<()> {
-    require_condition(env.get(CLI_MARKER)?.as_deref() == Some("true"), || Error::HostNotCli {
-        name: CLI_MARKER.get_name().into(),
+    require_condition(env.get(CLI_VARIABLE)?.as_deref() == Some("true"), || Error::HostNotCli {
+        name: CLI_VARIABLE.get_name().into(),
     })
 }
 

@@ -29,15 +29,9 @@ pub fn plan_supervised(id: &SeatId, env: &impl Env) -> Result<Seat> {
     Ok(Seat { needs_sessions: true, ..seat })
 }
 
-/// `job` is the value of [`variables::JOB`].
-pub fn prepare_supervised(
-    id: &SeatId,
-    env: &impl Env,
-    addon_path: &str,
-    job: Option<&str>,
-) -> Result<PreparedSeat> {
+pub fn prepare_supervised(id: &SeatId, env: &impl Env, addon_path: &str) -> Result<PreparedSeat> {
     let seat = plan_supervised(id, env)?;
-    let env_changes = variables::get_launch_changes(&seat, addon_path, job, env)?;
+    let env_changes = variables::get_launch_changes(&seat, addon_path, env)?;
     let dir = converge_with_gate(&seat, inspect(&seat)?)?;
     dir.remove_entry(RUN_LOCK, AtFlags::empty())?;
     Ok(PreparedSeat { args: get_gate_args(&seat), seat_dir: seat.dir, env_changes })
@@ -63,14 +57,14 @@ pub(super) fn get_gate_args(seat: &Seat) -> Vec<String> {
 }
 
 /// Makes the changes to `packages` that a relaunch would make, in a seat whose Pi is live.
-pub fn follow_packages(seat_dir: AbsolutePath) -> Result<()> {
+pub fn sync_packages(seat_dir: AbsolutePath) -> Result<()> {
     let Some(operator) = location::read_operator_link(&seat_dir) else { return Ok(()) };
     let env = InferredEnv::from_operator_dir(&operator);
     let seat = match location::parse_stored_id(&seat_dir) {
         Some(id) => Seat::from_stored_id(&seat_dir, &id, operator, &env)?,
         None => Seat::new(seat_dir, operator, SeatKind::Supervised, &env)?,
     };
-    apply::follow_packages(&seat)
+    apply::sync_packages(&seat)
 }
 
 /// The sessions of a supervised seat must stay under its `sessions` symlink.

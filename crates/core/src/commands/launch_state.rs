@@ -1,17 +1,12 @@
 //! The gate's launch state. It is read from the environment once and then kept in memory, because
 //! the gate and the host remove the variables.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::{BorrowedFd, RawFd};
-
-use rustix::fs::{Mode, OFlags, fstat, open, stat};
-use rustix::io::{FdFlags, fcntl_setfd};
-
 use super::check::{self, Site};
-use super::{launch, session_state};
+use super::initial_env::InitialEnv;
+use super::{failures_file, launch, session_state};
 use crate::error::{Error, Result};
-use crate::fs::{self, get_file_type, read};
+use crate::fs;
+use crate::fs::inherited_lock::claim_inherited_lock;
 use crate::node::env::{
     AGENT_DIR, EXPECTED_SESSION, Env, SEAT_DIR, SEAT_PID, SESSION_STATE, UNDER_RUN, Variable,
 };
@@ -54,7 +49,7 @@ impl LaunchState {
         let get_own = |variable| Ok::<_, Error>(env.get(variable)?.filter(|_| !is_child));
 
         if let Some(fd) = get_own(LOCK_FD)?.and_then(|number| number.parse().ok()) {
-            set_lock_close_on_exec(fd, &seat_dir);
+            claim_inherited_lock(fd, &format!("{seat_dir}/{RUN_LOCK}"));
         }
         let env_changes = if is_child {
             // The host's own code must not find the parent's state file either.
@@ -92,9 +87,9 @@ impl LaunchState {
         check::check_seat(env, &read_seat_dir(env)?, site, is_supervised)
     }
 
-    pub fn follow_packages(&self) -> Result<()> {
+    pub fn sync_packages(&self) -> Result<()> {
         let seat_dir = AbsolutePath::parse_named_path(&self.seat_dir, SEAT_DIR.get_name())?;
-        launch::follow_packages(seat_dir)
+        launch::sync_packages(seat_dir)
     }
 
     /// Writes `quit` to the state file that `env` names now, or else to that of the launch.
@@ -106,63 +101,14 @@ impl LaunchState {
         }
     }
 
-    /// Appends `line` to the failures file in one `write`, so that seats can share the file. A new
-    /// file gets mode 0600.
+    /// Appends `line` to the failures file, if there is one.
     pub fn append_failure(&self, line: &str) -> Result<()> {
-        let Some(path) = &self.failures_file else { return Ok(()) };
-        let convert_errno = |errno| Error::from_errno(path, "append to", errno);
-        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
-        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let fd = open(&**path, flags, Mode::RUSR | Mode::WUSR).map_err(convert_errno)?;
-        if !get_file_type(&fstat(&fd).map_err(convert_errno)?).is_file() {
-            let reason = "not a regular file";
-            return Err(Error::UnsafeFile { path: path.into(), operation: "append to", reason });
-        }
-        let result = File::from(fd).write_all(format!("{line}\n").as_bytes());
-        result.map_err(|error| fs::stream::convert_io_error(path, "append to", &error))
+        self.failures_file.as_ref().map_or(Ok(()), |path| failures_file::append_line(path, line))
     }
 }
 
 fn read_seat_dir(env: &impl Env) -> Result<String> {
     env.get(SEAT_DIR)?.ok_or_else(|| Error::VariableUnset { name: SEAT_DIR.get_name().into() })
-}
-
-/// A daemon that a tool starts would otherwise inherit `fd`, and keep the seat locked after the
-/// run. A wrapper can have closed the descriptor, so its file is compared first.
-fn set_lock_close_on_exec(fd: RawFd, seat_dir: &str) {
-    if fd < 0 {
-        return;
-    }
-    // SAFETY: the descriptor is borrowed for two calls, which fail with EBADF if it is closed.
-    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-    if let (Ok(actual), Ok(expected)) = (fstat(fd), stat(format!("{seat_dir}/{RUN_LOCK}")))
-        && fs::is_same_file(&actual, &expected)
-    {
-        let _ = fcntl_setfd(fd, FdFlags::CLOEXEC);
-    }
-}
-
-/// The current environment, and for a variable that a host has already deleted, its value at `exec`.
-struct InitialEnv<'a, E> {
-    current: &'a E,
-    /// The content of `/proc/self/environ`.
-    initial: String,
-}
-
-impl<'a, E> InitialEnv<'a, E> {
-    fn new(current: &'a E) -> Self {
-        let bytes = read::read_file("/proc/self/environ").ok().flatten().unwrap_or_default();
-        Self { current, initial: String::from_utf8_lossy(&bytes).into_owned() }
-    }
-}
-
-impl<E: Env> Env for InitialEnv<'_, E> {
-    fn get(&self, variable: Variable) -> Result<Option<String>> {
-        let parse_value = |assignment: &str| {
-            Some(assignment.strip_prefix(variable.get_name())?.strip_prefix('=')?.to_owned())
-        };
-        Ok(self.current.get(variable)?.or_else(|| self.initial.split('\0').find_map(parse_value)))
-    }
 }
 
 /// The current environment, with the agent dir that Pi read before the gate restored the caller's.

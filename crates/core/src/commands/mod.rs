@@ -2,6 +2,8 @@
 
 pub mod check;
 pub mod doctor;
+mod failures_file;
+mod initial_env;
 pub mod launch;
 pub mod launch_state;
 pub mod list;

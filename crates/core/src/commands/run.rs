@@ -1,16 +1,15 @@
 //! Prepares a launch of `run`: selects a seat, locks it, and returns Pi's arguments and environment.
 
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
-
-use rustix::io::fcntl_dupfd_cloexec;
 
 use super::{launch, list};
 use crate::error::{Error, Result};
 use crate::fs;
 use crate::fs::dir::{ChildDir, Dir};
 use crate::fs::flock::LockMode;
+use crate::fs::inherited_lock::duplicate_lock;
 use crate::node::env::{AGENT_DIR, Env, SEAT_DIR};
 use crate::node::path::AbsolutePath;
 use crate::pi::{self, arguments, program};
@@ -18,21 +17,18 @@ use crate::retry::options::RetryOptions;
 use crate::seat::id::SeatId;
 use crate::seat::inspect::inspect;
 use crate::seat::names::RUN_LOCK;
-use crate::seat::variables::{self, CALLER_ENV, CallerAgentDir, EnvChanges, LOCK_FD, RETRIES};
+use crate::seat::variables::{self, CALLER_ENV, CallerAgentDir, EnvChanges, JOB, LOCK_FD, RETRIES};
 use crate::seat::{Seat, SeatKind, apply, changelog, gate_file};
 use crate::seat::{location, migration, pool, run_lock};
 use crate::warning::Warning;
 
 const DEFAULT_NAME: &str = "pi";
 
-/// A wrapper script can redirect any descriptor up to 9, which would release the lock.
-const MIN_LOCK_FD: RawFd = 10;
-
 pub struct RunOptions {
     pub name: Option<String>,
     pub uid: Option<String>,
     pub addon_path: String,
-    /// The value of [`variables::JOB`].
+    /// The value of [`JOB`].
     pub job: Option<String>,
     pub retries: Option<RetryOptions>,
 }
@@ -61,11 +57,10 @@ pub fn prepare_run(
         SeatKind::Pooled => launch_pooled_seat(&requested, report_warning)?,
         _ => launch_pinned_seat(requested)?,
     };
-    // This fails only if the limit on open files is lower. The original descriptor then works too.
-    let lock = fcntl_dupfd_cloexec(&lock, MIN_LOCK_FD).unwrap_or(lock);
+    let lock = duplicate_lock(lock);
 
-    let job = options.job.as_deref();
-    let mut env_changes = variables::get_launch_changes(&seat, &options.addon_path, job, env)?;
+    let mut env_changes = variables::get_launch_changes(&seat, &options.addon_path, env)?;
+    env_changes.push((JOB, options.job.clone()));
     env_changes.push((LOCK_FD, Some(lock.as_raw_fd().to_string())));
     if let Some(retries) = &options.retries {
         let json = serde_json::to_string(retries).expect("all map keys are strings");
@@ -230,7 +225,7 @@ fn find_name_by_uid(uid: &str, env: &impl Env) -> Result<String> {
 }
 
 /// Removes the gate that a terminal's resume command names, which can be an earlier release's.
-fn remove_gate_args(args: &mut Vec<OsString>) {
+pub fn remove_gate_args(args: &mut Vec<OsString>) {
     let loads_gate = |[flag, path]: &[OsString; 2]| {
         flag == "--extension" && Path::new(path).file_name().is_some_and(gate_file::is_gate_name)
     };

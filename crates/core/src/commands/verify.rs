@@ -166,7 +166,7 @@ impl ReleaseTest<'_> {
             None => return Ok(None),
             Some(SeatKind::Supervised) => {
                 let id = SeatId::new("test".to_owned(), SEAT_UID.to_owned())?;
-                (prepare_supervised(&id, variables, self.addon_path, None)?.env_changes, None)
+                (prepare_supervised(&id, variables, self.addon_path)?.env_changes, None)
             }
             Some(kind) => {
                 let uid = (kind == SeatKind::Pinned).then(|| SEAT_UID.to_owned());

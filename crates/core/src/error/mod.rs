@@ -4,6 +4,7 @@
 
 mod list;
 mod problem;
+pub mod status;
 
 use std::ffi::OsStr;
 
@@ -32,6 +33,14 @@ pub enum Error {
     #[error("{problem}")]
     #[diagnostic(code(ERR_PI_USAGE), help("{fix}"))]
     Usage { problem: Escaped, fix: String },
+
+    /// A caller passed the option that 0.6.0 removed from `prepareSeat`.
+    #[error("prepareSeat no longer takes {name}")]
+    #[diagnostic(
+        code(ERR_PI_ARGUMENT),
+        help("spawn pi-retry-control run --uid UID --job ID -- with Pi's arguments instead")
+    )]
+    ResumeFailedRemoved { name: Escaped },
 
     /// The executable cannot find the addon that the gate loads.
     #[error("the native addon \"{path}\" is missing")]
@@ -396,12 +405,14 @@ pub enum Error {
     #[error("{option} requires a session that every attempt opens")]
     #[diagnostic(
         code(ERR_PI_USAGE),
-        help("give Pi --session-id <id> or --session, and none of -c, --no-session and --fork")
+        help(
+            "use --job, or one of --session-id and --session, and none of -c, -r, --no-session and --fork"
+        )
     )]
     JobSessionRequired { option: Escaped },
 
     /// `option` is the job's session id, and Pi's flags name a session too.
-    #[error("{option} is the session id, so Pi's arguments cannot name a session")]
+    #[error("{option} selects the session, so Pi's arguments cannot name a session")]
     #[diagnostic(code(ERR_PI_USAGE), help("remove --session-id and --session"))]
     JobSessionConflict { option: Escaped },
 
@@ -410,12 +421,9 @@ pub enum Error {
     #[diagnostic(code(ERR_PI_USAGE), help("remove --mode rpc"))]
     JobInRpcMode { option: Escaped },
 
-    /// Pi would reject a job's `id` as a session id.
-    #[error("\"{id}\" is not a valid session id")]
-    #[diagnostic(
-        code(ERR_PI_USAGE),
-        help("use letters, digits, -, _ and ., and start and end with a letter or digit")
-    )]
+    /// A job's `id` is empty, too long or has a control character.
+    #[error("\"{id}\" is not a valid job id")]
+    #[diagnostic(code(ERR_PI_USAGE), help("use 1 to 200 bytes, without control characters"))]
     InvalidJobId { id: Escaped },
 
     /// Pi would offer to fork the session, so that each attempt would have a different one.
@@ -423,23 +431,26 @@ pub enum Error {
     #[diagnostic(code(ERR_PI_USAGE), help("run the command in that directory, or use another id"))]
     JobSessionInOtherProject { id: Escaped, cwd: Escaped },
 
-    /// An `input` event matches no remaining prompt on the command line.
+    /// Pi has an `input` event that the job's command did not plan.
     #[error("Pi sent a prompt that is not the next one of the job \"{id}\"")]
     #[diagnostic(
         code(ERR_PI_USAGE),
-        help("put -p before the prompts, and load the gate before any other extension")
+        help("load the extension of each repeated command, and let no wrapper add a prompt")
     )]
     JobPromptUnexpected { id: Escaped },
 
-    /// An attempt's prompts, standard input or `@file` arguments are not those of the job.
+    /// An attempt's prompts, standard input, `@file` arguments or agent dir are not those of the job.
     #[error("{difference} of the job \"{id}\"")]
     #[diagnostic(
         code(ERR_PI_OTHER_PROMPTS),
-        help(
-            "run `pi-retry-control resume {id}` to use the job's own input, or `pi-retry-control abandon {id}` to free its id"
-        )
+        help("run `{resume_command}` to use the job's own, or `{abandon_command}` to free its id")
     )]
-    JobInputMismatch { id: Escaped, difference: Escaped },
+    JobInputMismatch {
+        id: Escaped,
+        difference: Escaped,
+        resume_command: String,
+        abandon_command: String,
+    },
 
     /// The same for a job whose command line was not recorded.
     #[error("the prompts are not those of the unfinished turn in the session \"{id}\"")]
@@ -449,29 +460,45 @@ pub enum Error {
     )]
     JobPromptsUnrecorded { id: Escaped },
 
-    /// The job's current prompt has no `input` event in this attempt.
-    #[error("Pi skipped the current prompt of the job \"{id}\"")]
+    /// An attempt would skip extensions' commands that started no turn.
+    #[error("an earlier attempt of the job \"{id}\" ran {names}, whose effect a new Pi may lack")]
     #[diagnostic(
-        code(ERR_PI_OTHER_PROMPTS),
-        help("give this attempt the standard input and the extensions that the first one had")
+        code(ERR_PI_EARLIER_COMMANDS),
+        help(
+            "add --earlier-commands repeat if that changed only Pi's memory, or \
+             --earlier-commands skip if it must not run twice"
+        )
     )]
-    JobPromptSkipped { id: Escaped },
+    JobEarlierCommands { id: Escaped, names: Escaped },
 
-    /// Another process has the job's lock, or changed the job while this attempt was starting.
-    #[error("another attempt of the job \"{id}\" is running, or was when this one started")]
+    /// `resume` cannot give Pi the configuration of the job's last attempt.
+    #[error("resume cannot restore the configuration of the job \"{id}\": {problem}")]
+    #[diagnostic(code(ERR_PI_JOB_CONFIGURATION), help("{fix}, which continues the job"))]
+    JobNotResumable { id: Escaped, problem: Escaped, fix: String },
+
+    /// Another process has the job's lock.
+    #[error("another attempt of the job \"{id}\" is running")]
     #[diagnostic(
         code(ERR_PI_JOB_BUSY),
         help("wait until it has ended, or give a new job a new id")
     )]
     JobBusy { id: Escaped },
 
+    /// A tool has outlived the attempt that started it.
+    #[error("a tool of the job \"{id}\" is still running, as process {pid}")]
+    #[diagnostic(
+        code(ERR_PI_TOOL_RUNNING),
+        help("wait until it has ended or kill it, then run the command again")
+    )]
+    JobToolRunning { id: Escaped, pid: u32 },
+
     /// The job's session does not match its record.
     #[error("the job \"{id}\" cannot continue, because {problem}")]
     #[diagnostic(
         code(ERR_PI_JOB_RECORD),
-        help("give a new job a new id, or run `pi-retry-control abandon {id}`")
+        help("give a new job a new id, or run `{abandon_command}`")
     )]
-    JobSessionMismatch { id: Escaped, problem: &'static str },
+    JobSessionMismatch { id: Escaped, problem: &'static str, abandon_command: String },
 
     /// `path` is the job's record or its input, and cannot be parsed.
     #[error("the job's file \"{path}\" is missing, is damaged, or is from a later release")]
@@ -496,11 +523,19 @@ pub enum Error {
     #[diagnostic(code(ERR_PI_JOB_NOT_FOUND), help("run `pi-retry-control jobs --all` for the ids"))]
     JobNotFound { id: Escaped },
 
+    /// The jobs with `id` are not in `cwd`.
+    #[error("the job \"{id}\" is not in \"{cwd}\"")]
+    #[diagnostic(
+        code(ERR_PI_JOB_NOT_FOUND),
+        help("pass --cwd with its directory, which `pi-retry-control jobs --all` shows")
+    )]
+    JobInOtherDirectory { id: Escaped, cwd: Escaped },
+
     /// Several jobs have `id`, and the current directory does not select one.
     #[error("{job_count} jobs have the id \"{id}\"")]
     #[diagnostic(
         code(ERR_PI_JOB_AMBIGUOUS),
-        help("run the command in the job's directory, which `pi-retry-control jobs --all` shows")
+        help("pass --cwd with the job's directory, which `pi-retry-control jobs --all` shows")
     )]
     JobAmbiguous { id: Escaped, job_count: usize },
 }
@@ -531,6 +566,11 @@ impl Error {
         Problem::from(self).code
     }
 
+    /// Returns the exit status, if it is the same for every command.
+    pub fn get_exit_status(&self) -> Option<u8> {
+        status::get_status_for_code(&self.get_code())
+    }
+
     pub fn get_errno(&self) -> Option<Errno> {
         match self {
             Self::Io { errno, .. } => Some(*errno),
@@ -553,6 +593,7 @@ impl Error {
         match self {
             Self::InvalidArgument { name, .. }
             | Self::Panic { name }
+            | Self::ResumeFailedRemoved { name }
             | Self::VariableUnset { name }
             | Self::RelativePath { name }
             | Self::VariableNotUtf8 { name }
@@ -573,7 +614,10 @@ impl Error {
             Self::InvalidJobId { id }
             | Self::JobPromptUnexpected { id }
             | Self::JobPromptsUnrecorded { id }
-            | Self::JobPromptSkipped { id }
+            | Self::JobEarlierCommands { id, .. }
+            | Self::JobNotResumable { id, .. }
+            | Self::JobToolRunning { id, .. }
+            | Self::JobInOtherDirectory { id, .. }
             | Self::JobBusy { id }
             | Self::JobUnfinished { id }
             | Self::JobNotFound { id }

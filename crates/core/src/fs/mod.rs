@@ -4,6 +4,7 @@ pub mod atomic;
 pub mod copy;
 pub mod dir;
 pub mod flock;
+pub mod inherited_lock;
 pub mod listing;
 pub mod read;
 pub mod stream;

@@ -1,26 +1,25 @@
-//! Builds a record for an unfinished job that has none in the current format: release 0.3.0 or
-//! 0.4.0 started it, or a run without a job flag did.
-
-use std::collections::HashSet;
-use std::ffi::OsString;
+//! Converts the records that releases 0.3.0 and 0.4.0 stored as `.ID.prompts.json`.
 
 use jiff::Timestamp;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustix::fs::AtFlags;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::arguments::JobArguments;
-use super::fingerprint::{Fingerprint, PathResolver};
-use super::record::{CurrentPrompt, JobInput, PromptInput, Record};
-use super::session::{SessionKey, SessionSnapshot, get_stable_id};
-use super::store::JobStore;
+use super::fingerprint::Fingerprint;
+use super::index::JobIndex;
+use super::locator::{SessionLocator, get_stable_id};
+use super::record::{CurrentPrompt, JobInput, Prompt, Record};
+use super::store::{INPUT, JobStore, RECORD};
 use crate::error::{Error, Result};
 use crate::fs::dir::Dir;
 use crate::fs::stream::read_regular_file;
 use crate::fs::{self, flock};
+use crate::node::env::Env;
 use crate::node::path::AbsolutePath;
-use crate::pi::session::list_sessions;
+use crate::pi::arguments::PathResolver;
+use crate::pi::session::{self, list_sessions};
+use crate::seat::location::get_operator_dir_text;
 
 const RECORD_SUFFIX: &str = ".prompts.json";
 
@@ -32,7 +31,7 @@ const URI_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub enum LegacyRecord {
+enum LegacyRecord {
     Version2(RecordVersion2),
     Version1(RecordVersion1),
 }
@@ -40,12 +39,13 @@ pub enum LegacyRecord {
 /// The record of 0.4.0.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RecordVersion2 {
+struct RecordVersion2 {
     began: Timestamp,
     prompts: Vec<String>,
     files: Vec<String>,
     open: IndexedPrompt,
     is_over: bool,
+    /// The id of the session that `open` was sent in.
     session: String,
     is_saved: bool,
     after: Option<String>,
@@ -55,15 +55,14 @@ pub struct RecordVersion2 {
 #[derive(Deserialize)]
 struct IndexedPrompt {
     index: usize,
-    text: String,
-    #[serde(default)]
-    images: Vec<Value>,
+    #[serde(flatten)]
+    prompt: Prompt,
 }
 
 /// The record of 0.3.0.
 #[derive(Deserialize)]
-pub struct RecordVersion1 {
-    /// The texts that were sent.
+struct RecordVersion1 {
+    /// The texts that were sent, which exclude extensions' commands.
     prompts: Vec<String>,
     /// The suffix of the first text that was a command line argument.
     argument: String,
@@ -71,34 +70,84 @@ pub struct RecordVersion1 {
     before: usize,
 }
 
-/// A record of an earlier release, and the file that has it.
-pub struct LegacyFile {
-    dir: AbsolutePath,
+struct LegacyFile {
+    dir: Dir,
     name: String,
-    pub record: LegacyRecord,
+    record: LegacyRecord,
+}
+
+/// Stores the job of an earlier release in the locked `store`, and returns its record.
+pub fn migrate_record(
+    store: &JobStore,
+    arguments: &JobArguments,
+    stdin: Option<&str>,
+    locator: &SessionLocator,
+    resolver: &PathResolver,
+) -> Result<Option<Record>> {
+    let named_path = store.dir.join(&store.id);
+    let named_session = session::read_header(&named_path);
+    let file = match (LegacyFile::read(&store.dir, &store.id)?, &named_session) {
+        (Some(file), _) => Some(file),
+        // 0.3.0 used the id and Pi's session directory even for a session named by its path.
+        (None, Some(header)) => LegacyFile::read(&locator.session_dir, &header.id)?,
+        (None, None) => None,
+    };
+    let Some(file) = file else { return Ok(None) };
+
+    let mut sessions: Vec<_> = list_sessions(&store.dir, ".jsonl")
+        .filter(|file| file.path == named_path || file.header.id == store.id)
+        .collect();
+    let has_any_session = !sessions.is_empty();
+    sessions.retain(|file| file.header.cwd == store.cwd);
+    let session_file = match session::find_latest_session(sessions.into_iter()) {
+        Some(file) => file.path,
+        // The name does not include the cwd, so the record is that of another project's session.
+        None if has_any_session => return Ok(None),
+        None if session::is_session_path(&store.id) => named_path,
+        None => store.dir.join(&session::create_file_name(&store.id)),
+    };
+    let (record, input) = match &file.record {
+        LegacyRecord::Version2(legacy) => legacy.convert(store, &session_file, resolver),
+        LegacyRecord::Version1(legacy) => {
+            legacy.convert(store, &session_file, arguments, stdin.unwrap_or_default())?
+        }
+    };
+    file.replace_with(store, &record, &input)?;
+    Ok(Some(record))
+}
+
+/// Converts and indexes the jobs of 0.4.0 in the default session directories. It had no index.
+pub fn index_version_2_jobs(index: &JobIndex, env: &impl Env) -> Result<()> {
+    let is_record =
+        |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().ends_with(RECORD_SUFFIX);
+    let has_records = |dir: &&AbsolutePath| {
+        std::fs::read_dir(&***dir).into_iter().flatten().flatten().any(is_record)
+    };
+    let dirs = session::list_project_dirs(&fs::resolve_path(&get_operator_dir_text(env)?)?);
+    for dir in dirs.iter().filter(has_records) {
+        for session in list_sessions(dir, ".jsonl") {
+            let id = get_stable_id(&session.path, &session.header.id).to_owned();
+            let store = JobStore { dir: dir.clone(), id, cwd: session.header.cwd };
+            if let Ok(Some(file)) = LegacyFile::read(dir, &store.id)
+                && let LegacyRecord::Version2(legacy) = &file.record
+                && let Ok(_lock) = store.acquire_lock()
+                && !fs::exists(store.get_path(RECORD))
+            {
+                let resolver = PathResolver::new(&store.cwd, env)?;
+                let (record, input) = legacy.convert(&store, &session.path, &resolver);
+                index.update_links(&store, Some(record.status))?;
+                file.replace_with(&store, &record, &input)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 impl LegacyFile {
-    /// Returns the legacy record of `session`. Fails if an earlier release is running that job.
-    pub fn find(store: &JobStore, session: &SessionSnapshot) -> Result<Option<Self>> {
-        let Some(file) = Self::read(&store.dir, &store.key.id)? else {
-            // 0.3.0 used the id and Pi's session directory even for a session named by its path.
-            let file =
-                Self::read(&fs::resolve_path(&session.session_dir)?, &session.position.session_id)?;
-            return Ok(file.filter(|file| matches!(file.record, LegacyRecord::Version1(_))));
-        };
-        // The name does not include the cwd, so the file can be that of another project's session.
-        let is_foreign = session.conversation.is_empty()
-            && list_sessions(&store.dir)
-                .any(|other| other.header.id == store.key.id && other.header.cwd != store.key.cwd);
-        if is_foreign {
-            return Ok(None);
-        }
-        if file.is_locked()? { Err(store.create_busy_error()) } else { Ok(Some(file)) }
-    }
-
-    pub fn read(dir: &AbsolutePath, id: &str) -> Result<Option<Self>> {
-        let name = format!(".{}{RECORD_SUFFIX}", utf8_percent_encode(id, URI_COMPONENT));
+    /// Fails if the earlier release is running the job.
+    fn read(dir: &AbsolutePath, id: &str) -> Result<Option<Self>> {
+        let stem = format!(".{}", utf8_percent_encode(id, URI_COMPONENT));
+        let name = format!("{stem}{RECORD_SUFFIX}");
         let path = dir.join(&name);
         let Some(content) = read_regular_file(&path)? else { return Ok(None) };
         let is_valid = |record: &LegacyRecord| match record {
@@ -108,170 +157,107 @@ impl LegacyFile {
         let record = serde_json::from_slice(&content).ok().filter(is_valid).ok_or_else(|| {
             Error::JobRecordInvalid { path: (&path).into(), record_path: (&path).into() }
         })?;
-        Ok(Some(Self { dir: dir.clone(), name, record }))
+        let dir = Dir::create(dir)?;
+        if flock::is_locked(&dir, &format!("{stem}.prompts.lock"))? {
+            return Err(Error::JobBusy { id: id.into() });
+        }
+        Ok(Some(Self { dir, name, record }))
     }
 
-    pub fn is_locked(&self) -> Result<bool> {
-        let Some(dir) = Dir::open(&self.dir)? else { return Ok(false) };
-        flock::is_locked(&dir, &format!("{}lock", self.name.trim_end_matches("json")))
+    fn replace_with(&self, store: &JobStore, record: &Record, input: &JobInput) -> Result<()> {
+        store.write_json(INPUT, input)?;
+        store.write_json(RECORD, record)?;
+        self.dir.remove_entry(&self.name, AtFlags::empty())
     }
-
-    pub fn remove(&self) -> Result<()> {
-        Dir::create(&self.dir)?.remove_entry(&self.name, AtFlags::empty())
-    }
-}
-
-/// Returns the jobs of 0.4.0 in the session directory `dir`, converted in memory.
-pub fn list_version_2_jobs(dir: &AbsolutePath) -> Vec<(JobStore, Record, JobInput)> {
-    let parse_id = |name: OsString| {
-        let encoded_id = name.to_str()?.strip_prefix('.')?.strip_suffix(RECORD_SUFFIX)?;
-        Some(percent_decode_str(encoded_id).decode_utf8().ok()?.into_owned())
-    };
-    let entries = std::fs::read_dir(&**dir).into_iter().flatten().flatten();
-    let ids: HashSet<String> = entries.filter_map(|entry| parse_id(entry.file_name())).collect();
-    if ids.is_empty() {
-        return Vec::new();
-    }
-    let jobs = list_sessions(dir).filter_map(|session| {
-        let id = ids.get(&get_stable_id(&session.path, &session.header.id))?;
-        let LegacyRecord::Version2(legacy) = LegacyFile::read(dir, id).ok()??.record else {
-            return None;
-        };
-        let store =
-            JobStore::new(dir.clone(), SessionKey { id: id.clone(), cwd: session.header.cwd });
-        let (record, input) = legacy.migrate(&store, &session.path).ok()?;
-        Some((store, record, input))
-    });
-    jobs.collect()
 }
 
 impl RecordVersion2 {
-    pub fn migrate(&self, store: &JobStore, session_file: &str) -> Result<(Record, JobInput)> {
+    fn convert(
+        &self,
+        store: &JobStore,
+        session_file: &str,
+        resolver: &PathResolver,
+    ) -> (Record, JobInput) {
         // 0.4.0 kept the standard input only until the second prompt was sent.
-        let first_prompt = (self.open.index == 0).then(|| PromptInput {
-            text: self.open.text.clone(),
-            images: self.open.images.clone(),
-        });
-        let resolver = PathResolver { cwd: fs::resolve_path(&store.key.cwd)?, home_dir: None };
+        let first_prompt = (self.open.index == 0).then(|| self.open.prompt.clone());
         let stdin = first_prompt.as_ref().and_then(|prompt| {
             let prefix = prompt.text.strip_suffix(&self.prompts[0])?;
-            let stdin = resolver.extract_stdin(prefix, &self.files);
-            // A file whose path was relative to another directory leaves the boundary unknown.
-            (self.files.is_empty() || stdin != prefix).then_some(stdin)
+            let Some(name) = self.files.first() else { return Some(prefix) };
+            Some(prefix.split_once(&format!("<file name=\"{}\">", &*resolver.resolve(name)))?.0)
         });
-
         let fingerprint = Fingerprint::new(&self.prompts, stdin, &self.files);
-        let mut record = Record::new(store.key.clone(), fingerprint, self.prompts.len());
-        record.started_at = self.began;
-        record.updated_at = self.began;
+        let mut record = store.create_record(fingerprint, self.prompts.len());
+        (record.started_at, record.updated_at, record.attempt_count) = (self.began, self.began, 1);
+
+        // A command can have replaced the session.
+        let suffix = format!("_{}.jsonl", self.session);
+        let other_session = list_sessions(&store.dir, &suffix).find(|_| self.session != store.id);
         record.current_prompt = CurrentPrompt {
             index: self.open.index,
-            session_id: self.session.clone(),
-            session_file: store.get_relative_path(session_file),
+            session_file: store
+                .get_stored_path(other_session.as_ref().map_or(session_file, |it| &it.path)),
             previous_entry_id: self.after.clone(),
             user_message_count: self.prompts_in_turn,
             // `isSaved` referred to the whole session.
             is_saved: self.is_over || (self.is_saved && self.after.is_none()),
-            is_complete: false,
-            is_command: false,
+            ..CurrentPrompt::default()
         };
-
-        // 0.4.0 did not store Pi's flags. A prompt with front matter must directly follow `-p`.
-        let pi_args =
-            self.prompts.iter().flat_map(|prompt| ["-p".to_owned(), prompt.clone()]).collect();
-        let input = JobInput {
-            prompts: self.prompts.clone(),
-            first_prompt,
-            run_options: Vec::new(),
-            pi_args,
-        };
-        Ok((record, input))
+        (record, JobInput { prompts: self.prompts.clone(), first_prompt, ..JobInput::default() })
     }
 }
 
 impl RecordVersion1 {
-    /// Describes the unfinished turn of a `session` that has no record. This recognizes only the
-    /// prompts that Pi saved verbatim. `first_prompt` is the attempt's, with its index.
-    pub fn infer(
-        session: &SessionSnapshot,
-        arguments: &JobArguments,
-        (first_index, first_text): (usize, &str),
-    ) -> Option<Self> {
-        let saved: Vec<&String> =
-            session.conversation.iter().flat_map(|entry| &entry.prompt).collect();
-        let before = saved.len().checked_sub(1).filter(|_| !session.is_answered)?;
-        let (prompts, argument) = match saved.iter().rposition(|&text| text == first_text) {
-            // The saved text has been through the `input` handlers, so it is not replayed.
-            _ if !arguments.has_prompts() && first_text.is_empty() => {
-                (vec![String::new()], String::new())
-            }
-            Some(start) => {
-                let prompts = saved[start..].iter().map(|&text| text.clone()).collect();
-                (prompts, arguments.prompts[first_index].clone())
-            }
-            None => (vec![saved[before].clone()], saved[before].clone()),
-        };
-        Some(Self { prompts, argument, before })
-    }
-
-    pub fn is_session_removed(&self, session: &SessionSnapshot) -> bool {
-        self.before > 0 && session.conversation.is_empty()
-    }
-
     /// 0.3.0 did not store the command line, so the job takes the attempt's `arguments`, provided
     /// that they start with the prompts that were sent.
-    pub fn migrate(
+    fn convert(
         &self,
         store: &JobStore,
-        session: &SessionSnapshot,
+        session_file: &str,
         arguments: &JobArguments,
-        first_text: &str,
+        stdin: &str,
     ) -> Result<(Record, JobInput)> {
-        let index = self
-            .locate_last_prompt(arguments, first_text)
-            .ok_or_else(|| Error::JobPromptsUnrecorded { id: (&store.key.id).into() })?;
-
-        let entries = session.conversation.iter().enumerate();
+        let JobArguments { prompts, files, .. } = arguments;
+        let index = (self.locate_last_prompt(prompts, stdin))
+            .ok_or_else(|| Error::JobPromptsUnrecorded { id: (&store.id).into() })?;
+        let conversation = session::read_conversation(session_file)?;
         let prompt_offsets: Vec<usize> =
-            entries.filter(|(_, entry)| entry.prompt.is_some()).map(|(offset, _)| offset).collect();
+            (0..conversation.len()).filter(|&offset| conversation[offset].is_prompt).collect();
         let turn_offset = prompt_offsets.get(self.before).copied();
-        let earlier_entries =
-            &session.conversation[..turn_offset.unwrap_or(session.conversation.len())];
+        let earlier_entries = &conversation[..turn_offset.unwrap_or(conversation.len())];
 
-        let fingerprint = Fingerprint::new(&arguments.prompts, None, &arguments.files);
-        let mut record = Record::new(store.key.clone(), fingerprint, arguments.prompts.len());
+        let mut record = store.create_record(Fingerprint::new(prompts, None, files), prompts.len());
+        (record.updated_at, record.attempt_count) = (record.started_at, 1);
         record.current_prompt = CurrentPrompt {
             index,
-            session_id: store.key.id.clone(),
-            session_file: store.get_relative_path(&session.position.session_file),
+            session_file: store.get_stored_path(session_file),
             previous_entry_id: earlier_entries.last().map(|entry| entry.id.clone()),
             // 0.3.0 did not count the prompts that extensions queued.
-            user_message_count: match session.is_answered {
-                true => 1,
-                false => prompt_offsets.len().saturating_sub(self.before).max(1),
-            },
+            user_message_count: prompt_offsets.len().saturating_sub(self.before).max(1),
             // If the session has lost earlier prompts, this makes it disagree with the record.
             is_saved: turn_offset.is_some() || prompt_offsets.len() < self.before,
-            is_complete: false,
-            is_command: false,
+            ..CurrentPrompt::default()
         };
-        let first_prompt =
-            (index == 0).then(|| PromptInput { text: self.prompts[0].clone(), images: Vec::new() });
-        Ok((
-            record,
-            JobInput { prompts: arguments.prompts.clone(), first_prompt, ..JobInput::default() },
-        ))
+        let first_prompt = (index == 0).then(|| Prompt::from(self.prompts[0].clone()));
+        Ok((record, JobInput { prompts: prompts.clone(), first_prompt, ..JobInput::default() }))
     }
 
-    fn locate_last_prompt(&self, arguments: &JobArguments, first_text: &str) -> Option<usize> {
+    fn locate_last_prompt(&self, prompts: &[String], stdin: &str) -> Option<usize> {
         // 0.3.0 stored any argument that was a suffix of the first text, even the session id.
-        let is_same_input = !arguments.has_prompts() && first_text == self.prompts[0];
-        let is_same_first_prompt = is_same_input || arguments.prompts[0].ends_with(&self.argument);
-        let mut next_index = 0;
+        let is_first_prompt = |text: &str| {
+            text.ends_with(&prompts[0]) && (prompts[0].ends_with(&self.argument) || text == stdin)
+        };
+        let mut candidates = prompts.iter().enumerate();
+        let mut last_index = None;
         for text in &self.prompts {
-            let index = arguments.locate_prompt(next_index, text);
-            next_index = index.filter(|&index| index > 0 || is_same_first_prompt)? + 1;
+            let is_match = |index, prompt: &String| {
+                if index == 0 { is_first_prompt(text) } else { prompt == text }
+            };
+            let is_candidate = |&(index, prompt): &(usize, &String)| {
+                is_match(index, prompt) || !(prompt.starts_with('/') || prompt.is_empty())
+            };
+            let (index, prompt) = candidates.find(is_candidate)?;
+            last_index = Some(is_match(index, prompt).then_some(index)?);
         }
-        Some(next_index - 1)
+        last_index
     }
 }

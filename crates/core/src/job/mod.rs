@@ -1,38 +1,32 @@
 //! Jobs: command lines whose prompts are answered once, over any number of attempts.
 //!
-//! [`JobCommand`] runs before Pi starts, [`Attempt`] runs inside Pi, and [`Job`] is the view that
-//! the job commands have. docs/maintainers/jobs.md has the stored format and the decision table.
+//! [`JobCommand`] decides what Pi is sent, [`Attempt`] records the progress inside Pi, and [`Job`]
+//! is the view that the job commands have. docs/maintainers/jobs.md has the stored format and the
+//! state table.
 
 mod answer;
 mod arguments;
 mod attempt;
 mod command;
-mod decision;
+mod configuration;
 mod fingerprint;
-mod listing;
+mod index;
 mod locator;
 mod migration;
 mod record;
-mod session;
+mod selection;
+mod state;
 mod store;
+mod summary;
+mod tools;
+mod view;
 
-pub use arguments::{CHECKPOINT, has_session_flag, insert_checkpoints};
-pub use attempt::{Attempt, AttemptReport, InputAction};
-pub use command::{JobCommand, PreparedAttempt};
-pub use listing::{Job, JobState, ResumeCommand, find_job_by_id, list_jobs};
-pub use record::{JobFailure, PromptInput};
-pub use session::{SessionPosition, SessionSnapshot};
-pub use store::JobLock;
-
-/// Returns true if an error with `code` rejects the request and exits with status 2.
-pub fn is_usage_code(code: &str) -> bool {
-    matches!(
-        code,
-        "ERR_PI_USAGE"
-            | "ERR_PI_OTHER_PROMPTS"
-            | "ERR_PI_JOB_BUSY"
-            | "ERR_PI_JOB_RECORD"
-            | "ERR_PI_JOB_NOT_FOUND"
-            | "ERR_PI_JOB_AMBIGUOUS"
-    )
-}
+pub use answer::SavedAnswer;
+pub use arguments::{CHECKPOINT, JobArguments, insert_checkpoints};
+pub use attempt::{Attempt, AttemptReport, InputAction, SessionPosition};
+pub use command::{Action, EarlierCommands, JobCommand, JobOptions, PreparedAttempt};
+pub use configuration::Configuration;
+pub use record::{JobFailure, Prompt, Record};
+pub use selection::{find_job, list_jobs, list_unfinished_jobs};
+pub use summary::{JobSummary, Usage};
+pub use view::{Job, JobState};

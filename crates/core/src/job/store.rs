@@ -1,168 +1,137 @@
-//! A job's files: the record, input and lock beside its session, and a symlink in the job index.
+//! A job's files: its record, its input and its lock.
 
-use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::thread::sleep;
+use std::fs::File;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, fstat};
 use serde::Serialize;
 
-use super::fingerprint::hash_texts;
+use super::fingerprint::{Fingerprint, hash_for_name, hash_texts};
 use super::record::{JobInput, RECORD_VERSION, Record};
-use super::session::SessionKey;
 use crate::error::{Error, Result};
 use crate::fs::dir::Dir;
 use crate::fs::flock::{self, LockMode};
-use crate::fs::stream::{convert_io_error, read_regular_file};
+use crate::fs::stream::read_regular_file;
 use crate::fs::{self, atomic};
-use crate::node::env::Env;
 use crate::node::path::AbsolutePath;
-use crate::seat::location::get_state_home;
-
-/// The index has a symlink to each record, so that `jobs` finds sessions in any directory.
-const INDEX_DIR: &str = "cotal/pi-jobs";
-
-/// The number of hexadecimal digits of a hash in a file name.
-const NAME_HASH_LENGTH: usize = 32;
+use crate::poll::poll_for_value;
 
 /// `jobs` tests a lock by acquiring it briefly, so one conflict does not prove a running attempt.
-const LOCK_RETRY_COUNT: u32 = 20;
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub fn get_index_dir(env: &impl Env) -> Result<AbsolutePath> {
-    Ok(get_state_home(env)?.join(INDEX_DIR))
-}
+pub const RECORD: &str = "json";
+pub const INPUT: &str = "input.json";
+pub const LOCK: &str = "lock";
 
 #[derive(Clone)]
 pub struct JobStore {
-    /// The directory of the session's file.
+    /// The session directory.
     pub dir: AbsolutePath,
-    pub key: SessionKey,
-    /// The common prefix of the file names.
-    stem: String,
+    pub id: String,
+    pub cwd: String,
 }
 
-/// Excludes other attempts until it is dropped or the process exits.
+/// Excludes other attempts until it is dropped, or the processes that have `file` exit.
 pub struct JobLock {
-    dir: Dir,
-    file_name: String,
-    _fd: OwnedFd,
+    pub store: JobStore,
+    /// `None` in a Pi whose wrapper has the lock.
+    pub file: Option<File>,
 }
 
 impl Drop for JobLock {
     fn drop(&mut self) {
-        // A remaining file is harmless: only the `flock` on it has a meaning.
-        let _ = self.dir.remove_entry(&self.file_name, AtFlags::empty());
+        // A remaining file is harmless: only the `flock` on it excludes an attempt.
+        let _ = self.store.remove_file(LOCK);
     }
 }
 
 impl JobStore {
-    pub fn new(dir: AbsolutePath, key: SessionKey) -> Self {
-        let hash = hash_texts(&[&key.id, &key.cwd]);
-        Self { dir, key, stem: format!(".job-{}", &hash[..NAME_HASH_LENGTH]) }
-    }
-
-    pub fn get_record_path(&self) -> AbsolutePath {
-        self.dir.join(&self.get_file_name("json"))
+    /// Returns the record of a job that has had no attempt.
+    pub fn create_record(&self, fingerprint: Fingerprint, prompt_count: usize) -> Record {
+        Record {
+            version: RECORD_VERSION,
+            id: self.id.clone(),
+            cwd: self.cwd.clone(),
+            launch_dir: self.cwd.clone(),
+            started_at: Timestamp::now(),
+            fingerprint,
+            prompt_count,
+            ..Record::default()
+        }
     }
 
     /// Returns `session_file` in the form that a record stores, which survives a move of `dir`.
-    pub fn get_relative_path(&self, session_file: &str) -> String {
-        self.dir.strip_base_dir(session_file).unwrap_or(session_file).to_owned()
+    /// Pi can reach `dir` through any seat, so the paths are compared by inode.
+    pub fn get_stored_path(&self, session_file: &str) -> String {
+        let (dir, name) = session_file.rsplit_once('/').unwrap_or_default();
+        if is_same_dir(dir, &self.dir) {
+            return name.to_owned();
+        }
+        let real_dir = std::fs::canonicalize(dir).unwrap_or_else(|_| dir.into());
+        format!("{}/{name}", real_dir.display())
     }
 
-    pub fn get_session_path(&self, record: &Record) -> AbsolutePath {
-        let session_file = &record.current_prompt.session_file;
-        AbsolutePath::new(session_file).unwrap_or_else(|| self.dir.join(session_file))
+    pub fn resolve_stored_path(&self, stored_path: &str) -> AbsolutePath {
+        AbsolutePath::new(stored_path).unwrap_or_else(|| self.dir.join(stored_path))
     }
 
     pub fn acquire_lock(&self) -> Result<JobLock> {
         let dir = Dir::create(&self.dir)?;
-        let file_name = self.get_file_name("lock");
-        for _ in 0..LOCK_RETRY_COUNT {
-            if let Some(fd) = flock::acquire_lock(&dir, &file_name, LockMode::Exclusive)? {
-                // The previous owner unlinks the file, and a lock on that inode excludes nobody.
-                let locked = dir.run_syscall("inspect", &file_name, || fstat(&fd))?;
-                if dir
-                    .stat_entry(&file_name)?
-                    .is_some_and(|named| fs::is_same_file(&named, &locked))
-                {
-                    return Ok(JobLock { dir, file_name, _fd: fd });
-                }
-            }
-            sleep(LOCK_RETRY_INTERVAL);
-        }
-        Err(self.create_busy_error())
+        let name = self.get_file_name(LOCK);
+        let fd = poll_for_value(LOCK_TIMEOUT, || {
+            let Some(fd) = flock::acquire_lock(&dir, &name, LockMode::Exclusive)? else {
+                return Ok::<_, Error>(None);
+            };
+            // The previous owner unlinks the file, and a lock on that inode excludes nobody.
+            let locked = dir.run_syscall("inspect", &name, || fstat(&fd))?;
+            Ok(dir.stat_entry(&name)?.filter(|named| fs::is_same_file(named, &locked)).map(|_| fd))
+        })?;
+        let fd = fd.ok_or_else(|| Error::JobBusy { id: (&self.id).into() })?;
+        Ok(JobLock { store: self.clone(), file: Some(fd.into()) })
     }
 
     pub fn is_locked(&self) -> Result<bool> {
         let Some(dir) = Dir::open(&self.dir)? else { return Ok(false) };
-        flock::is_locked(&dir, &self.get_file_name("lock"))
-    }
-
-    pub fn create_busy_error(&self) -> Error {
-        Error::JobBusy { id: (&self.key.id).into() }
+        flock::is_locked(&dir, &self.get_file_name(LOCK))
     }
 
     pub fn read_record(&self) -> Result<Option<Record>> {
-        read_record_file(&self.get_record_path())
+        read_record_file(&self.get_path(RECORD))
     }
 
     pub fn read_input(&self, record: &Record) -> Result<JobInput> {
-        let path = self.dir.join(&self.get_file_name("input.json"));
+        let path = self.get_path(INPUT);
         read_regular_file(&path)?
             .and_then(|content| serde_json::from_slice::<JobInput>(&content).ok())
             .filter(|input| hash_texts(&input.prompts) == record.fingerprint.prompts)
             .ok_or_else(|| Error::JobRecordInvalid {
                 path: path.into(),
-                record_path: self.get_record_path().into(),
+                record_path: self.get_path(RECORD).into(),
             })
     }
 
     pub fn write_record(&self, record: &mut Record) -> Result<()> {
         record.updated_at = Timestamp::now();
-        self.write_json("json", record)
+        self.write_json(RECORD, record)
     }
 
-    pub fn write_input(&self, input: &JobInput) -> Result<()> {
-        self.write_json("input.json", input)
-    }
-
-    pub fn remove_record(&self) -> Result<()> {
-        Dir::create(&self.dir)?.remove_entry(self.get_file_name("json"), AtFlags::empty())
-    }
-
-    pub fn remove_input(&self) -> Result<()> {
-        Dir::create(&self.dir)?.remove_entry(self.get_file_name("input.json"), AtFlags::empty())
-    }
-
-    pub fn add_to_index(&self, index_dir: &AbsolutePath) -> Result<()> {
-        let (link_name, target) = self.get_index_link()?;
-        atomic::replace_link(&Dir::create(index_dir)?, link_name.as_ref(), Path::new(&target))
-    }
-
-    pub fn remove_from_index(&self, index_dir: &AbsolutePath) -> Result<()> {
-        let Some(dir) = Dir::open(index_dir)? else { return Ok(()) };
-        dir.remove_entry(self.get_index_link()?.0, AtFlags::empty())
-    }
-
-    /// Returns the link's name and target. `dir` can lead through any seat, so it is canonicalized.
-    fn get_index_link(&self) -> Result<(String, String)> {
-        let real_dir = std::fs::canonicalize(&*self.dir)
-            .map_err(|error| convert_io_error(&self.dir, "inspect", &error))?;
-        let target = format!("{}/{}", real_dir.display(), self.get_file_name("json"));
-        Ok((hash_texts(&[&target])[..NAME_HASH_LENGTH].to_owned(), target))
-    }
-
-    fn write_json(&self, extension: &str, value: &impl Serialize) -> Result<()> {
+    pub fn write_json(&self, extension: &str, value: &impl Serialize) -> Result<()> {
         let content = serde_json::to_vec(value).expect("all map keys are strings");
         atomic::replace_file(&Dir::create(&self.dir)?, &self.get_file_name(extension), &content)
     }
 
-    fn get_file_name(&self, extension: &str) -> String {
-        format!("{}.{extension}", self.stem)
+    pub fn remove_file(&self, extension: &str) -> Result<()> {
+        let Some(dir) = Dir::open(&self.dir)? else { return Ok(()) };
+        dir.remove_entry(self.get_file_name(extension), AtFlags::empty())
+    }
+
+    pub fn get_path(&self, extension: &str) -> AbsolutePath {
+        self.dir.join(&self.get_file_name(extension))
+    }
+
+    pub fn get_file_name(&self, extension: &str) -> String {
+        format!(".job-{}.{extension}", hash_for_name(&[&self.id, &self.cwd]))
     }
 }
 
@@ -175,4 +144,8 @@ pub fn read_record_file(path: &str) -> Result<Option<Record>> {
     record
         .map(Some)
         .ok_or_else(|| Error::JobRecordInvalid { path: path.into(), record_path: path.into() })
+}
+
+pub fn is_same_dir(a: &str, b: &str) -> bool {
+    matches!((fs::stat_path(a), fs::stat_path(b)), (Ok(Some(a)), Ok(Some(b))) if fs::is_same_file(&a, &b))
 }

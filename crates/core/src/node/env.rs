@@ -13,7 +13,7 @@ pub const CONFIG_HOME: Variable = Variable(c"XDG_CONFIG_HOME");
 pub const STATE_HOME: Variable = Variable(c"XDG_STATE_HOME");
 pub const AGENT_DIR: Variable = Variable(c"PI_CODING_AGENT_DIR");
 pub const SESSION_DIR: Variable = Variable(c"PI_CODING_AGENT_SESSION_DIR");
-pub const CLI_MARKER: Variable = Variable(c"PI_CODING_AGENT");
+pub const CLI_VARIABLE: Variable = Variable(c"PI_CODING_AGENT");
 pub const SEAT_DIR: Variable = Variable(c"COTAL_PI_AGENT_DIR");
 pub const ADDON: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_ADDON");
 pub const SESSION_STATE: Variable = Variable(c"COTAL_PI_SESSION_STATE");
@@ -21,7 +21,7 @@ pub const EXPECTED_SESSION: Variable = Variable(c"COTAL_PI_EXPECTED_SESSION");
 pub const AWS_ATTEMPTS: Variable = Variable(c"AWS_MAX_ATTEMPTS");
 pub const UNDER_RUN: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_RUN");
 pub const SEAT_PID: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_PID");
-pub const VISITED_WRAPPERS: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_TRIED");
+pub const VISITED_WRAPPERS: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_VISITED_WRAPPERS");
 
 impl Variable {
     pub fn get_name(self) -> &'static str {

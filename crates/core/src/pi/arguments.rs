@@ -1,11 +1,13 @@
 //! Pi's argument grammar. `npm run contract` compares [`parse_arguments`] with Pi's `parseArgs`.
 
 use std::ffi::{OsStr, OsString};
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Error, Result};
 use crate::escape::escape_text;
+use crate::fs;
+use crate::node::env::Env;
+use crate::node::path::AbsolutePath;
 
 /// The subcommands that `main` accepts as the first argument. After a flag, each is a prompt.
 const COMMANDS: [&str; 8] =
@@ -36,8 +38,6 @@ pub struct ParsedArguments<'a> {
     /// The `@file` arguments, without the `@`.
     pub files: Vec<Positional<'a>>,
     pub flags: Vec<Flag<'a>>,
-    /// The index of `--`, or the argument count if there is none.
-    pub end_of_flags: usize,
 }
 
 pub struct Positional<'a> {
@@ -48,8 +48,6 @@ pub struct Positional<'a> {
 pub struct Flag<'a> {
     pub name: &'a OsStr,
     pub value: Option<&'a OsStr>,
-    /// The indexes of the flag and its value.
-    pub range: Range<usize>,
 }
 
 impl<'a> ParsedArguments<'a> {
@@ -74,17 +72,17 @@ impl<'a> ParsedArguments<'a> {
 
 /// `parseArgs`: splits `args` into prompts, files and flags.
 pub fn parse_arguments(args: &[OsString]) -> ParsedArguments<'_> {
-    let mut parsed = ParsedArguments { end_of_flags: args.len(), ..ParsedArguments::default() };
+    let mut parsed = ParsedArguments::default();
+    let mut has_flags_ended = false;
     let mut remaining = args.iter().map(OsString::as_os_str).enumerate().peekable();
     while let Some((index, argument)) = remaining.next() {
-        if index > parsed.end_of_flags || !has_prefix(argument, "-") {
+        if has_flags_ended || !has_prefix(argument, "-") {
             parsed.add_positional(argument, index);
         } else if argument == "--" {
-            parsed.end_of_flags = index;
+            has_flags_ended = true;
         } else {
             let value = remaining.next_if(|(_, next)| is_flag_value(argument, next));
-            let range = index..index + 1 + usize::from(value.is_some());
-            parsed.flags.push(Flag { name: argument, value: value.map(|(_, text)| text), range });
+            parsed.flags.push(Flag { name: argument, value: value.map(|(_, text)| text) });
 
             // A prompt can start with front matter, but only directly after this flag.
             if (argument == "-p" || argument == "--print")
@@ -107,42 +105,6 @@ fn is_flag_value(flag: &OsStr, next: &OsStr) -> bool {
 
 pub fn has_prefix(argument: &OsStr, prefix: &str) -> bool {
     argument.as_encoded_bytes().starts_with(prefix.as_bytes())
-}
-
-/// Removes each flag in `names` with its value, also in the form `name=value`. `args` must select
-/// print or JSON mode.
-pub fn remove_flags(args: &mut Vec<OsString>, names: &[&str]) {
-    let is_listed = |flag: &Flag| {
-        let text = flag.name.to_string_lossy();
-        names.contains(&text.split_once('=').map_or(&*text, |(name, _)| name))
-    };
-    let flags = parse_arguments(args).flags.into_iter();
-    let ranges = flags.filter(is_listed).map(|flag| flag.range).collect();
-    remove_ranges(args, ranges);
-}
-
-/// Removes the `@file` arguments. `args` must select print or JSON mode.
-pub fn remove_files(args: &mut Vec<OsString>) {
-    let files = parse_arguments(args).files.into_iter();
-    let ranges = files.map(|file| file.argument_index..file.argument_index + 1).collect();
-    remove_ranges(args, ranges);
-}
-
-/// Replaces a range with `-p` where the preceding flag would otherwise consume a prompt.
-fn remove_ranges(args: &mut Vec<OsString>, ascending_ranges: Vec<Range<usize>>) {
-    let prompt_count = parse_arguments(args).prompts.len();
-    for range in ascending_ranges.into_iter().rev() {
-        args.drain(range.clone());
-        if parse_arguments(args).prompts.len() < prompt_count {
-            args.insert(range.start, "-p".into());
-        }
-    }
-}
-
-/// Inserts `flags` after the existing flags, so that their values take precedence.
-pub fn insert_flags(args: &mut Vec<OsString>, flags: &[&str]) {
-    let index = parse_arguments(args).end_of_flags;
-    args.splice(index..index, flags.iter().map(OsString::from));
 }
 
 /// `takeAgentDirArg`: removes each `--agent-dir <dir>` before `--`, and returns the last `dir`.
@@ -169,12 +131,25 @@ pub fn find_pi_command(args: &[OsString]) -> Option<&str> {
 
 /// Quotes `words` for a POSIX shell, with control characters escaped for display.
 pub fn format_shell_command(words: impl Iterator<Item: AsRef<OsStr>>) -> String {
-    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"@%+=:,./-_".contains(&byte);
-    let quote_word = |word: String| {
-        if !word.is_empty() && word.bytes().all(is_safe) {
-            return word;
-        }
-        format!("'{}'", word.replace('\'', r"'\''"))
-    };
-    words.map(escape_text).map(quote_word).collect::<Vec<_>>().join(" ")
+    let words: Vec<String> = words.map(escape_text).collect();
+    shlex::try_join(words.iter().map(String::as_str)).expect("`escape_text` replaces NUL")
+}
+
+/// Resolves the paths on Pi's command line.
+pub struct PathResolver {
+    pub cwd: AbsolutePath,
+    home_dir: Option<AbsolutePath>,
+}
+
+impl PathResolver {
+    pub fn new(cwd: &str, env: &impl Env) -> Result<Self> {
+        Ok(Self { cwd: fs::resolve_path(cwd)?, home_dir: env.get_home_dir().ok() })
+    }
+
+    /// `resolvePath`.
+    pub fn resolve(&self, path: &str) -> AbsolutePath {
+        let expanded = super::expand_path(path, self.home_dir.as_ref());
+        let path = expanded.as_deref().unwrap_or(path);
+        AbsolutePath::new(path).unwrap_or_else(|| self.cwd.join(path))
+    }
 }

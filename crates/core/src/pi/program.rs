@@ -12,7 +12,7 @@ use rustix::fs::{Access, access};
 use super::PACKAGE;
 use crate::error::{Error, Result};
 use crate::fs::{self, read};
-use crate::node::env::{CLI_MARKER, Env, ProcessEnv, VISITED_WRAPPERS};
+use crate::node::env::{CLI_VARIABLE, Env, ProcessEnv, VISITED_WRAPPERS};
 use crate::node::json::Document;
 
 pub struct Program {
@@ -29,10 +29,10 @@ pub struct PiPackage {
     pub dir: String,
 }
 
-/// Returns the `[device:inode]` list of the wrappers that started this process. If [`CLI_MARKER`]
+/// Returns the `[device:inode]` list of the wrappers that started this process. If [`CLI_VARIABLE`]
 /// is set, the last wrapper reached Pi, so this process is Pi's child and starts a new search.
 pub fn get_visited_wrappers(env: &impl Env) -> Result<Option<String>> {
-    if env.get(CLI_MARKER)?.is_some() { Ok(None) } else { env.get(VISITED_WRAPPERS) }
+    if env.get(CLI_VARIABLE)?.is_some() { Ok(None) } else { env.get(VISITED_WRAPPERS) }
 }
 
 /// Returns the executable that a shell would run for `name`, skipping the visited wrappers.

@@ -9,7 +9,6 @@ use std::fs::{File, TryLockError};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-pub use crate::commands::verify as test;
 use crate::error::{Error, Result};
 use crate::escape::escape_text;
 use crate::fs::dir::Dir;

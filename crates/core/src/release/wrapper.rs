@@ -19,7 +19,7 @@ use serde::Deserialize;
 use super::target::TestTarget;
 use crate::error::{Error, Result};
 use crate::fs::temp_dir::{TempDir, get_temp_root};
-use crate::node::env::{AGENT_DIR, CLI_MARKER, VISITED_WRAPPERS};
+use crate::node::env::{AGENT_DIR, CLI_VARIABLE, VISITED_WRAPPERS};
 use crate::node::file_url::encode_path;
 use crate::pi::program::{Program, find_pi_package};
 use crate::pi::{self, arguments};
@@ -103,7 +103,7 @@ pub fn probe_wrapper(
         let mut command = Command::new(path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)));
         command.envs(NO_CACHE_VARIABLES).envs(seat_variables.clone());
-        command.env_remove(CLI_MARKER.get_name());
+        command.env_remove(CLI_VARIABLE.get_name());
         command
     };
     let script_path = Path::new(agent_dir).join(PROBE_SCRIPT_NAME);

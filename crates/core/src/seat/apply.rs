@@ -38,7 +38,7 @@ fn apply_plan(seat: &Seat, plan: Plan) -> Result<Option<Dir>> {
 }
 
 /// Applies [`packages::plan_package_edits`] to the settings of a live seat.
-pub fn follow_packages(seat: &Seat) -> Result<()> {
+pub fn sync_packages(seat: &Seat) -> Result<()> {
     let (_, Some(ChildDir { dir, .. })) = inspect::open_seat_dirs(&seat.dir)? else {
         return Ok(());
     };

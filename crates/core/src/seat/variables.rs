@@ -21,7 +21,7 @@ pub const CALLER_ENV: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_CALLER_ENV");
 /// The number of the descriptor by which `run` has the seat locked.
 pub const LOCK_FD: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_LOCK_FD");
 /// Set if Pi runs an attempt of a job. The job module defines the value.
-pub const JOB: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_RESUME");
+pub const JOB: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_JOB");
 /// Set under `--retries`, to the JSON of [`crate::retry::options::RetryOptions`].
 pub const RETRIES: Variable = Variable(c"COTAL_PI_RETRY_CONTROL_RETRIES");
 /// The file to which the gate appends failure records. The caller sets it.
@@ -48,20 +48,14 @@ pub fn get_seat_variables(seat_dir: &str, addon_path: &str) -> EnvChanges {
 }
 
 /// Returns the changes to `env` that every launch of `seat` makes.
-pub fn get_launch_changes(
-    seat: &Seat,
-    addon_path: &str,
-    job: Option<&str>,
-    env: &impl Env,
-) -> Result<EnvChanges> {
-    let mut removed = vec![SEAT_PID, VISITED_WRAPPERS, CALLER_ENV, LOCK_FD, RETRIES];
+pub fn get_launch_changes(seat: &Seat, addon_path: &str, env: &impl Env) -> Result<EnvChanges> {
+    let mut removed = vec![SEAT_PID, VISITED_WRAPPERS, CALLER_ENV, LOCK_FD, JOB, RETRIES];
     if has_outer_session_state(seat, env)? {
         removed.extend([SESSION_STATE, EXPECTED_SESSION]);
     }
     let mut changes: EnvChanges = removed.into_iter().map(|variable| (variable, None)).collect();
     changes.extend(get_seat_variables(&seat.dir, addon_path));
     changes.push((UNDER_RUN, (seat.kind != SeatKind::Supervised).then(|| "1".to_owned())));
-    changes.push((JOB, job.map(str::to_owned)));
     Ok(changes)
 }
 

@@ -1,253 +1,256 @@
-//! One attempt of a job, inside Pi: it follows Pi through the prompts and keeps the record.
+//! One attempt of a job: it follows Pi through the prompts that the command chose, and keeps the record.
 //!
 //! The gate stops calling [`Attempt::handle_input`] once a turn has ended without an answer, so a
 //! call implies that the previous prompt is complete.
 
-mod finish;
-mod start;
+mod outcome;
+mod plan;
 
-use std::ffi::OsString;
-use std::mem;
+pub use outcome::AttemptReport;
+pub use plan::{Continuation, Plan};
+use serde::{Deserialize, Serialize};
 
-pub use finish::AttemptReport;
-use serde::Serialize;
-
-use super::arguments::{CHECKPOINT, JobArguments};
-use super::command::JobOptions;
-use super::decision::PromptState;
-use super::fingerprint::PathResolver;
-use super::record::{CurrentPrompt, JobInput, PromptInput, Record};
-use super::session::{SessionPosition, SessionSnapshot};
-use super::store::{JobLock, JobStore};
+use super::arguments::CHECKPOINT;
+use super::record::{CurrentPrompt, JobFailure, Prompt};
+use super::state::PROMPTS_ADDED;
+use super::store::{INPUT, JobLock, RECORD};
+use super::tools::{TOOL_VARIABLE, get_tool_value};
+use super::view::Job;
 use crate::error::{Error, Result};
 use crate::fs;
-use crate::node::path::AbsolutePath;
+use crate::node::env::ProcessEnv;
+use crate::pi::arguments::PathResolver;
+
+/// The maximum number of characters that a record keeps of a provider's error.
+const MAX_ERROR_LENGTH: usize = 2000;
 
 /// What the gate does with an `input` event.
-#[derive(Serialize)]
-#[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[derive(Serialize, Deserialize)]
 pub enum InputAction {
     /// Consume the event.
     Skip,
-    /// End Pi, because the job is done.
-    Quit,
-    Send {
-        prompt: PromptInput,
-    },
-    /// Continue the turn that follows `previous_entry_id`, with `prompt` as its replay.
-    Replay {
-        prompt: PromptInput,
-        previous_entry_id: Option<String>,
-    },
-    /// Consume the event, and continue the turn that a command started after `previous_entry_id`.
-    ResumeCommandTurn {
-        previous_entry_id: Option<String>,
-    },
+    /// Pass the event on with this prompt.
+    Send(Prompt),
+    /// Continue the turn that follows `previous_entry_id`, unless it has an answer. A turn that a
+    /// command started has no `replay`.
+    ContinueTurn { replay: Option<Prompt>, previous_entry_id: Option<String> },
 }
 
+/// The end of the current session's conversation.
+pub struct SessionPosition {
+    pub session_file: String,
+    /// The last user, assistant or tool result message on the current branch.
+    pub last_entry_id: Option<String>,
+}
+
+/// How far Pi is with the record's current prompt.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// Pi is passing the prompts before the record's current prompt, which is in this state.
-    CatchingUp(PromptState),
-    /// An earlier attempt got the answer to the current prompt.
-    Skipped,
-    /// Pi is running the current prompt as a command, and has started no run for it.
-    InCommand,
-    /// The current prompt was sent. An extension can handle it without a run.
+    /// Pi has not started its session, and the record is not written.
+    Launching,
+    /// Pi has not reached a prompt.
+    Ready,
+    /// Pi has reached the prompt. An extension can handle it without a turn.
     Sent,
-    /// A replay was sent, which only a run can answer.
-    Replayed,
-    /// A run has started for the current prompt.
-    Running,
-    /// The job was done before this attempt.
-    AlreadyDone,
-}
-
-/// The job, from the attempt's first prompt on.
-struct ActiveJob {
-    record: Record,
-    input: JobInput,
-    stage: Stage,
-    /// The number of user messages that the current prompt's turn has added to the session.
-    user_message_count: usize,
-    /// Whether Pi has started a run in this attempt.
-    has_run: bool,
+    /// The turn of an earlier attempt is about to continue, which requires a run.
+    Continuing,
+    /// The prompt has a turn.
+    InTurn,
 }
 
 pub struct Attempt {
-    pi_args: Vec<OsString>,
-    arguments: JobArguments,
-    options: JobOptions,
-    resolver: PathResolver,
-    index_dir: AbsolutePath,
-    snapshot: SessionSnapshot,
-    store: JobStore,
-    job: Option<ActiveJob>,
-    /// The index of the first prompt that can still have an `input` event.
-    next_index: usize,
-    notices: Vec<String>,
-    _lock: JobLock,
+    pub plan: Plan,
+    stage: Stage,
+    /// The number of user messages that the current prompt's turn has added to the session.
+    user_message_count: usize,
+    running_tool_count: usize,
+    lock: JobLock,
 }
 
 impl Attempt {
-    /// Returns the lines for standard error that have accumulated.
-    pub fn take_notices(&mut self) -> Vec<String> {
-        mem::take(&mut self.notices)
+    pub(super) fn new(plan: Plan, lock: JobLock) -> Self {
+        let user_message_count = plan.record.current_prompt.user_message_count;
+        Self { plan, stage: Stage::Launching, user_message_count, running_tool_count: 0, lock }
     }
 
-    /// Handles an `input` event for a prompt on the command line, or for a checkpoint.
+    /// Call at each `session_start`. A command can replace the session.
+    pub fn start_session(&mut self, position: &SessionPosition) -> Result<()> {
+        let session_file = self.lock.store.get_stored_path(&position.session_file);
+        let Plan { record, continuation, new_session, .. } = &mut self.plan;
+        // The command created that file in a predicted directory, or the session is over.
+        new_session.take_if(|file| self.lock.store.get_stored_path(&file.path) != session_file);
+
+        if continuation.is_none() && record.current_prompt.session_file != session_file {
+            let CurrentPrompt { index, is_command, .. } = record.current_prompt;
+            if self.stage != Stage::Launching {
+                record.earlier_session_files.push(record.current_prompt.session_file.clone());
+            }
+            self.set_current_prompt(index, is_command, position);
+        }
+        if self.stage == Stage::Launching {
+            self.stage = Stage::Ready;
+            self.plan.record.attempt_count += 1;
+            self.plan.record.exit_status = None;
+            if self.plan.record.attempt_count == 1 && self.plan.continuation.is_none() {
+                // An earlier job's record must never be read with this job's input.
+                self.lock.store.remove_file(RECORD)?;
+            }
+            self.lock.store.write_json(INPUT, &self.plan.input)?;
+            if self.plan.announced_command.is_some() {
+                return self.enter_next_prompt(true, position);
+            }
+        }
+        self.write_record()
+    }
+
+    /// Handles the `input` event of one of Pi's arguments. `extension_commands` are the names of the
+    /// commands that have no such event.
     pub fn handle_input(
         &mut self,
-        event: PromptInput,
+        event: Prompt,
+        extension_commands: &[String],
         position: &SessionPosition,
     ) -> Result<InputAction> {
-        let create_error = || Error::JobPromptUnexpected { id: (&self.store.key.id).into() };
         let is_checkpoint = event.text == CHECKPOINT;
-        if is_checkpoint && self.arguments.has_prompts() {
-            let index = self.arguments.checkpoint_indexes.pop_front().ok_or_else(create_error)?;
-            self.next_index = index;
-            return self.enter_command(index, position);
+        if let Some(continuation) = self.plan.continuation.take() {
+            return self.continue_prompt(continuation, is_checkpoint, position);
         }
-        // Some releases send the standard input as a prompt of its own.
-        if is_checkpoint && self.next_index > 0 {
+        let announced_command = self.plan.announced_command.take();
+        if is_checkpoint {
+            self.enter_next_prompt(true, position)?;
+            self.plan.announced_command =
+                self.plan.input.get_command_name(self.plan.record.current_prompt.index);
             return Ok(InputAction::Skip);
         }
-
-        let index = self.arguments.locate_prompt(self.next_index, &event.text);
-        let index = index.ok_or_else(create_error)?;
-        self.next_index = index + 1;
-        // Another extension's run was taken for that of a command in the first prompt.
-        if index == 0 && self.job.take().is_some_and(|job| job.record.attempt_count == 1) {
-            self.store.remove_record()?;
+        // A template or a skill has this event after all.
+        if announced_command.is_some_and(|name| !extension_commands.contains(&name)) {
+            self.plan.next_index -= 1;
         }
-        if self.job.is_none() {
-            self.start_job(index, Some(event), position)?;
+        if self.plan.next_index == 0 {
+            self.plan.input.first_prompt = Some(event.clone());
+            self.lock.store.write_json(INPUT, &self.plan.input)?;
         }
-        self.enter_prompt(index, Stage::Sent, position)
+        self.enter_next_prompt(false, position)?;
+        Ok(InputAction::Send(event))
     }
 
-    /// Call when Pi starts a run.
-    pub fn start_run(&mut self, position: &SessionPosition) -> Result<()> {
-        self.enter_leading_command(position)?;
-        let Some(job) = &mut self.job else { return Ok(()) };
-        job.has_run = true;
-        let index = job.record.current_prompt.index;
-        let is_current_prompt = match job.stage {
-            // An attempt was killed before it recorded this command's turn, so it was not masked.
-            Stage::CatchingUp(_) => {
-                index == self.next_index
-                    && self.arguments.has_prompts()
-                    && self.arguments.can_be_command(index)
-            }
-            stage => stage != Stage::AlreadyDone,
-        };
-        if is_current_prompt {
-            job.stage = Stage::Running;
+    /// Call when Pi starts a run, or if the turn to continue has an answer already.
+    pub fn confirm_turn(&mut self) {
+        if matches!(self.stage, Stage::Sent | Stage::Continuing) {
+            self.stage = Stage::InTurn;
         }
-        Ok(())
     }
 
     /// Call before Pi saves a user message, so that the session never has more than are recorded.
     pub fn count_user_message(&mut self) -> Result<()> {
-        let Some(job) = self.job.as_mut().filter(|job| job.stage == Stage::Running) else {
-            return Ok(());
-        };
-        job.user_message_count += 1;
-        if job.user_message_count <= job.record.current_prompt.user_message_count {
+        self.user_message_count += usize::from(self.stage == Stage::InTurn);
+        let recorded_count = &mut self.plan.record.current_prompt.user_message_count;
+        if self.user_message_count <= *recorded_count {
             return Ok(());
         }
-        job.record.current_prompt.user_message_count = job.user_message_count;
-        self.store.write_record(&mut job.record)
+        *recorded_count = self.user_message_count;
+        self.write_record()
     }
 
-    /// Call during a run, whenever Pi can have saved the first message of the turn.
-    pub fn detect_saved_turn(&mut self, position: &SessionPosition) -> Result<()> {
-        let Some(job) = self.job.as_mut().filter(|job| job.stage == Stage::Running) else {
-            return Ok(());
-        };
-        let prompt = &mut job.record.current_prompt;
-        if prompt.is_saved
-            || prompt.previous_entry_id == position.last_entry_id
-            || !fs::exists(&position.session_file)
-        {
+    /// Call with each failure, and with `None` before each request.
+    pub fn set_failure(&mut self, mut failure: Option<JobFailure>) -> Result<()> {
+        if let Some(JobFailure { error, .. }) = &mut failure {
+            *error = error.chars().take(MAX_ERROR_LENGTH).collect();
+        } else if self.plan.record.failure.is_none() {
             return Ok(());
         }
-        prompt.is_saved = true;
-        // A command can have changed the session before it started the turn.
-        if prompt.session_id != position.get_stable_id() {
-            prompt.session_id = position.get_stable_id();
-            prompt.session_file = self.store.get_relative_path(&position.session_file);
-        }
-        self.store.write_record(&mut job.record)
+        self.plan.record.failure = failure;
+        self.write_record()
     }
 
-    /// A command in the first prompt has no checkpoint, so only a later event shows that it ran.
-    fn enter_leading_command(&mut self, position: &SessionPosition) -> Result<()> {
-        if self.job.is_none() && self.next_index == 0 && self.arguments.can_be_command(0) {
-            self.enter_command(0, position)?;
+    /// Returns the name and the value of the variable that the tool must inherit.
+    pub fn start_tool(&mut self, position: &SessionPosition) -> Result<(&'static str, String)> {
+        self.running_tool_count += 1;
+        if self.detect_saved_turn(position) {
+            self.write_record()?;
         }
-        Ok(())
+        let last_entry_id = position.last_entry_id.as_deref().unwrap_or_default();
+        Ok((TOOL_VARIABLE, get_tool_value(&self.plan.record, last_entry_id)))
     }
 
-    fn enter_command(&mut self, index: usize, position: &SessionPosition) -> Result<InputAction> {
-        if self.job.is_none() {
-            self.start_job(index, None, position)?;
-        }
-        Ok(match self.enter_prompt(index, Stage::InCommand, position)? {
-            InputAction::Quit => InputAction::Quit,
-            _ => InputAction::Skip,
-        })
+    pub fn end_tool(&mut self) -> Result<()> {
+        self.running_tool_count = self.running_tool_count.saturating_sub(1);
+        if self.update_file_hashes()? { self.write_record() } else { Ok(()) }
     }
 
-    /// Advances the job to the prompt at `index`. `new_stage` applies if that prompt is sent.
-    fn enter_prompt(
+    /// Handles the checkpoint that a later attempt has in place of the current prompt.
+    fn continue_prompt(
         &mut self,
-        index: usize,
-        new_stage: Stage,
+        Continuation { action, last_entry_id }: Continuation,
+        is_checkpoint: bool,
         position: &SessionPosition,
     ) -> Result<InputAction> {
-        let Some(job) = &mut self.job else { return Ok(InputAction::Skip) };
-        let current = &job.record.current_prompt;
-        // An attempt without prompts continues the current prompt.
-        let index = if self.arguments.has_prompts() { index } else { current.index };
-        let id = || (&self.store.key.id).into();
-        match job.stage {
-            Stage::AlreadyDone => return Ok(InputAction::Quit),
-            Stage::Replayed => return Err(Error::JobUnfinished { id: id() }),
-            Stage::CatchingUp(_) if index < current.index => return Ok(InputAction::Skip),
-            Stage::CatchingUp(PromptState::Answered) if index == current.index => {
-                job.stage = Stage::Skipped;
-                return Ok(InputAction::Skip);
-            }
-            Stage::CatchingUp(PromptState::Unanswered) if index == current.index => {
-                // A template has an `input` event after its checkpoint.
-                if new_stage == Stage::InCommand {
-                    return Ok(InputAction::Skip);
-                }
-                job.stage = Stage::Replayed;
-                let previous_entry_id = current.previous_entry_id.clone();
-                if current.is_command {
-                    return Ok(InputAction::ResumeCommandTurn { previous_entry_id });
-                }
-                return Ok(InputAction::Replay {
-                    prompt: job.input.get_prompt(index),
-                    previous_entry_id,
-                });
-            }
-            // The current prompt had no `input` event, which is correct only for a command.
-            Stage::CatchingUp(PromptState::Unsent | PromptState::Unanswered)
-                if index > current.index && !job.input.is_bare_command(current.index) =>
-            {
-                return Err(Error::JobPromptSkipped { id: id() });
-            }
-            _ => {}
+        // A repeated command is not registered any more, or has changed the conversation.
+        if !is_checkpoint {
+            return Err(Error::JobPromptUnexpected { id: (&self.plan.record.id).into() });
         }
-        let session_file = self.store.get_relative_path(&position.session_file);
-        job.record.current_prompt = CurrentPrompt::new(index, position, session_file);
-        job.record.current_prompt.is_command = new_stage == Stage::InCommand;
-        job.stage = new_stage;
-        job.user_message_count = 0;
-        self.store.write_record(&mut job.record)?;
-        Ok(InputAction::Send { prompt: job.input.get_prompt(index) })
+        if position.last_entry_id != last_entry_id {
+            let job = Job { store: self.lock.store.clone(), record: self.plan.record.clone() };
+            return Err(job.create_session_error(PROMPTS_ADDED));
+        }
+        match action {
+            InputAction::Skip => {}
+            InputAction::Send(_) => {
+                self.plan.next_index -= 1;
+                self.enter_next_prompt(false, position)?;
+            }
+            InputAction::ContinueTurn { .. } => self.stage = Stage::Continuing,
+        }
+        Ok(action)
+    }
+
+    fn enter_next_prompt(&mut self, is_command: bool, position: &SessionPosition) -> Result<()> {
+        let Plan { record, next_index, .. } = &mut self.plan;
+        let (index, previous) = (*next_index, &record.current_prompt);
+        if self.stage == Stage::Continuing {
+            return Err(Error::JobUnfinished { id: (&record.id).into() });
+        }
+        if index == record.prompt_count {
+            return Err(Error::JobPromptUnexpected { id: (&record.id).into() });
+        }
+        if index > previous.index && previous.is_command && self.stage == Stage::Sent {
+            record.turnless_commands.get_or_insert_default().push(previous.index);
+        }
+        *next_index += 1;
+        self.stage = Stage::Sent;
+        self.set_current_prompt(index, is_command, position);
+        self.write_record()
+    }
+
+    fn set_current_prompt(&mut self, index: usize, is_command: bool, position: &SessionPosition) {
+        self.user_message_count = 0;
+        self.plan.record.current_prompt = CurrentPrompt {
+            index,
+            session_file: self.lock.store.get_stored_path(&position.session_file),
+            previous_entry_id: position.last_entry_id.clone(),
+            user_message_count: 1,
+            is_command,
+            ..CurrentPrompt::default()
+        };
+    }
+
+    /// Sets `is_saved` once the session's file has a part of the turn. Returns true if it did.
+    fn detect_saved_turn(&mut self, position: &SessionPosition) -> bool {
+        let prompt = &mut self.plan.record.current_prompt;
+        let is_detected = self.stage == Stage::InTurn
+            && !prompt.is_saved
+            && prompt.previous_entry_id != position.last_entry_id
+            && fs::exists(&position.session_file);
+        prompt.is_saved |= is_detected;
+        is_detected
+    }
+
+    fn update_file_hashes(&mut self) -> Result<bool> {
+        let resolver = PathResolver::new(&self.plan.record.launch_dir, &ProcessEnv)?;
+        Ok(self.plan.record.fingerprint.update_file_hashes(&resolver))
+    }
+
+    fn write_record(&mut self) -> Result<()> {
+        self.lock.store.write_record(&mut self.plan.record)
     }
 }

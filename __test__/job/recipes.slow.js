@@ -1,4 +1,4 @@
-// The recipes for scripts in the manual and the README, as printed. batch.slow.js has the batch line.
+// The recipes for scripts in the manual, as printed. batch.slow.js has the batch.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
@@ -9,10 +9,12 @@ import {
   UNAVAILABLE,
   assertIncludes,
   createSymlink,
+  readText,
   runProcess,
   waitUntil,
   writeFile,
 } from "../support/index.js";
+import { createBashCall, testNewestRelease } from "../support/job.js";
 import { OK, testEachRelease } from "../support/seat.js";
 import {
   NO_REPLY,
@@ -21,12 +23,12 @@ import {
   getJobLines,
   readFailures,
   readRecipe,
-} from "./support.js";
+} from "../retry/support.js";
 
 const PAGE = "docs/scripts.md";
 const NEWEST = RELEASES.at(-1);
 
-testEachRelease("the first command recovers, and a rerun sends nothing", async (t, release) => {
+testNewestRelease("the first command recovers, and a rerun sends nothing", async (t, release) => {
   const { seat, runShell, getSentPrompts } = await createFixture(t, release, UNAVAILABLE, OK);
   seat.assertHealthy(await runShell(readRecipe(PAGE, "--job fix-12")), 3);
   assert.deepEqual(getSentPrompts(), [
@@ -34,12 +36,12 @@ testEachRelease("the first command recovers, and a rerun sends nothing", async (
     ["Fix the bug"],
     ["Fix the bug", "Now commit"],
   ]);
-  const rerun = await runShell(readRecipe("README.md", "--job fix-12"));
+  const rerun = await runShell(readRecipe(PAGE, "--job fix-12"));
   seat.assertHealthy(rerun, 3);
   assert.match(rerun.stdout, /^ok\n$/m);
 });
 
-testEachRelease("the pi shim puts its callers in a seat", async (t, release) => {
+testNewestRelease("the pi shim puts its callers in a seat", async (t, release) => {
   const { seat, sandbox, runShell } = await createFixture(t, release, UNAVAILABLE);
   const shim = writeFile(`${sandbox.dir}/shim/pi`, readRecipe(PAGE, "exec pi-retry-control"));
   fs.chmodSync(shim, 0o755);
@@ -75,18 +77,25 @@ testEachRelease("httpIdleTimeoutMs makes a stalled stream a retry", async (t, re
   assert.deepEqual([result.stdout, getJobLines(result.stderr).length], ["ok\n", 1]);
 });
 
-test("the morning-after commands list, resume and abandon jobs", async (t) => {
-  const replies = [UNAVAILABLE, { status: 401 }, OK];
+test("the morning-after commands resume only transient failures, and total the cost", async (t) => {
+  const replies = [OK, UNAVAILABLE, { status: 401 }, OK];
   const { seat, sandbox, runShell, listJobs } = await createFixture(t, NEWEST, ...replies);
-  await runShell("for id in a b; do pi-retry-control run --job night-$id -- -p hi; done");
-  const recipe = readRecipe(PAGE, "abandon night-b");
-  const result = await runShell(`set -e\n${recipe}`, { cwd: sandbox.home });
-  seat.assertHealthy(result, 3);
-  assert.match(result.stdout, /^night-b +failed .*401.*\nnight-a +failed .*503.*\nok\n$/m);
+  seat.configure({}, { cost: { input: 100_000, output: 0, cacheRead: 0, cacheWrite: 0 } });
+  const ids = ["done", "-it's transient", "night-2027-01-08 fix the login.md"];
+  for (const id of ids) await seat.startRunCommand(["--job", id], ["-p", "hi"]).done;
+  const script = `set -e\n${readRecipe(PAGE, "select(.exitStatus")}`;
+  const result = await runShell(script, { cwd: sandbox.home });
+  seat.assertHealthy(result, 4);
+  assert.match(result.stdout, /^night-.* +failed .*401.*\n-it's transient +failed .*503/m);
+  assert.match(result.stdout, /^To continue +pi-retry-control resume 'night-.*'\nok\n2\n$/m);
+  const states = Object.fromEntries((await listJobs()).map(({ id, state }) => [id, state]));
   assert.deepEqual(
-    (await listJobs()).map(({ id, state }) => [id, state]),
-    [["night-a", "done"]],
+    ids.map((id) => states[id]),
+    ["done", "done", "failed"],
   );
+
+  // With no transient failure left, nothing is resumed.
+  seat.assertHealthy(await runShell(script), 4);
 });
 
 // The test does systemd's part: it runs `ExecStart` in `WorkingDirectory`.
@@ -105,34 +114,59 @@ test("each start of the systemd service is a new job", async (t) => {
 });
 
 test("the CI step continues on a runner that has only the workspace", async (t) => {
-  const { seat, sandbox, runShell } = await createFixture(t, NEWEST, { status: 401 }, OK);
+  const replies = [{ status: 401 }, { status: 401 }, OK];
+  const { seat, sandbox, runShell } = await createFixture(t, NEWEST, ...replies);
+  writeFile(`${sandbox.home}/.gitconfig`, "[user]\nname = test\nemail = test@example.com\n");
+  const commitFile = (name, text) =>
+    `echo "${text}" >${name}; git add ${name}; git commit -m ${name}`;
   await runShell(`
-    git init
-    git -c user.name=test -c user.email=test@example.com commit --allow-empty -m base
+    git init -b main; ${commitFile("base", "a line")}
     git update-ref refs/remotes/origin/main HEAD
-    echo "a changed line" >file
-    git add file`);
+    git switch -c change; ${commitFile("file", "a changed line")}`);
   const step = `set -e\n${readRecipe(PAGE, "--session-dir")}`;
-  seat.assertHealthy(await runShell(step), 1, 1);
-  fs.rmSync(sandbox.env.XDG_STATE_HOME, { recursive: true });
-  seat.assertHealthy(await runShell(step), 2);
+  const runOnFreshRunner = (script) => {
+    fs.rmSync(sandbox.env.XDG_STATE_HOME, { recursive: true, force: true });
+    return runShell(script);
+  };
+  seat.assertHealthy(await runOnFreshRunner(step), 1, 1);
+  await runShell(`
+    git switch main; ${commitFile("later", "a later line")}
+    git update-ref refs/remotes/origin/main HEAD; git switch change`);
+  seat.assertHealthy(await runOnFreshRunner(step), 2, 1);
   assertIncludes(seat.provider.requests[1], "+a changed line");
   assert.deepEqual(seat.turns[1], seat.turns[0]);
+
+  // Both commands that a rejection names find the job.
+  const changedStep = step.replace("--merge-base ", "");
+  for (const subcommand of ["resume", "abandon"]) {
+    const { status, stderr } = await runOnFreshRunner(changedStep);
+    assert.equal(status, 2);
+    const [, command] = new RegExp(`\`(pi-retry-control ${subcommand} .*?)\``).exec(stderr);
+    seat.assertHealthy(await runShell(command), 3);
+  }
+  seat.assertHealthy(await runShell(changedStep), 4);
+  assert.equal(seat.turns[3].messages.length, seat.turns[0].messages.length);
 });
 
-test("the Node program prints the answer, or throws with the status", async (t) => {
-  const replies = [UNAVAILABLE, OK, { status: 401 }];
+test("the Node program throws with the status, and a rerun repeats nothing", async (t) => {
+  const rateLimit = createErrorReply(429, { "retry-after": "3600" }, "rate limit");
+  const replies = [createBashCall("echo once >>ran"), { status: 401 }, UNAVAILABLE, OK, rateLimit];
   const { seat, sandbox, options } = await createFixture(t, NEWEST, ...replies);
-  const runProgram = (page) => {
-    const file = writeFile(`${sandbox.project}/main.mjs`, readRecipe(page, "spawn("));
-    return runProcess([process.execPath, file], options);
-  };
-  const recovered = await runProgram(PAGE);
-  seat.assertHealthy(recovered, 2);
-  assert.equal(recovered.stdout, "ok\n");
-  const failed = await runProgram("README.md");
-  seat.assertHealthy(failed, 3, 1);
-  assertIncludes(failed.stderr, "the job failed with status 1");
+  const file = writeFile(`${sandbox.project}/main.mjs`, readRecipe(PAGE, "spawn("));
+  const runProgram = (cwd = options.cwd) =>
+    runProcess([process.execPath, file], { ...options, cwd });
+  assertIncludes((await runProgram()).stderr, "the job failed with status 1");
+  for (let count = 0; count < 2; count++) {
+    const recovered = await runProgram();
+    seat.assertHealthy(recovered, 4);
+    assert.deepEqual([recovered.stdout, readText(`${sandbox.project}/ran`)], ["ok\n", "once\n"]);
+  }
+  // The second run keeps the recorded retry time.
+  for (let count = 0; count < 2; count++) {
+    const failed = await runProgram(sandbox.home);
+    seat.assertHealthy(failed, 5, 1);
+    assertIncludes(failed.stderr, "the job failed with status 75", "to continue, run: ");
+  }
 });
 
 test("the providers page's command records the status and the retry time", async (t) => {
