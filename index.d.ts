@@ -139,7 +139,7 @@ export interface PiCommand {
   env: Record<string, string>
 }
 
-export declare function planSeat(launch: object): LaunchPlan
+export declare function planSeat(launch: { name: string; lifecycleUid: string | undefined; env: Env }): LaunchPlan
 
 export interface PreparedLaunch {
   seatDir: string
@@ -147,7 +147,7 @@ export interface PreparedLaunch {
   envChanges: Array<EnvChange>
 }
 
-export declare function prepareSeat(launch: object, addonPath: string): PreparedLaunch
+export declare function prepareSeat(launch: { name: string; lifecycleUid: string | undefined; env: Env }, addonPath: string): PreparedLaunch
 
 export interface Prompt {
   text: string
@@ -162,7 +162,10 @@ export interface ProviderResponse {
   body?: string
 }
 
-export declare function resetSessionState(seat: object): string
+/** Returns `null` unless `file` is a readable session. */
+export declare function readSessionHeader(file: string): SessionHeader | null
+
+export declare function resetSessionState(seat: { name: string; lifecycleUid: string | undefined; workspaceRoot: string }): string
 
 export interface RetryInfo {
   status?: number
@@ -174,6 +177,11 @@ export declare function seatAgentRoot(env: Readonly<Record<string, string | unde
 
 /** The directory in which Pi keeps the sessions of `cwd`, when its agent dir is `agentDir`. */
 export declare function seatDefaultSessionDir(agentDir: string, cwd: string): string
+
+export interface SessionHeader {
+  id: string
+  cwd: string
+}
 
 export interface SessionPosition {
   sessionFile: string

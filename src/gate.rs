@@ -1,15 +1,28 @@
-//! The gate's launch state.
+//! What the gate reads: its launch state, and the header of the session that Pi opens next.
 
 use napi::Result;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use pi_retry_control_core::commands::check::{Session, Site};
 use pi_retry_control_core::commands::launch_state;
+use pi_retry_control_core::pi::session;
 use pi_retry_control_core::seat::SeatKind;
 
 use crate::args::JsEnv;
 use crate::boundary::{ErrorCode, run_binding};
 use crate::launch::{EnvChange, convert_env_changes};
+
+#[napi(object, object_from_js = false)]
+pub struct SessionHeader {
+    pub id: String,
+    pub cwd: String,
+}
+
+/// Returns `null` unless `file` is a readable session.
+#[napi(catch_unwind)]
+pub fn read_session_header(file: String) -> Option<SessionHeader> {
+    session::read_header(&file).map(|session::Header { id, cwd }| SessionHeader { id, cwd })
+}
 
 /// How this Pi was launched. It stays valid after the launch variables have been removed.
 #[napi]

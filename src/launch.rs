@@ -38,7 +38,10 @@ pub fn convert_env_changes(changes: EnvChanges) -> Vec<EnvChange> {
 }
 
 #[napi(catch_unwind)]
-pub fn plan_seat(#[napi(ts_arg_type = "object")] launch: Unknown) -> Result<LaunchPlan, ErrorCode> {
+pub fn plan_seat(
+    #[napi(ts_arg_type = "{ name: string; lifecycleUid: string | undefined; env: Env }")]
+    launch: Unknown,
+) -> Result<LaunchPlan, ErrorCode> {
     run_binding("planSeat", || {
         let launch = parse_object(launch, "the argument")?;
         let id = parse_seat_id(&launch)?;
@@ -50,7 +53,8 @@ pub fn plan_seat(#[napi(ts_arg_type = "object")] launch: Unknown) -> Result<Laun
 
 #[napi(catch_unwind)]
 pub fn prepare_seat(
-    #[napi(ts_arg_type = "object")] launch: Unknown,
+    #[napi(ts_arg_type = "{ name: string; lifecycleUid: string | undefined; env: Env }")]
+    launch: Unknown,
     addon_path: String,
 ) -> Result<PreparedLaunch, ErrorCode> {
     run_binding("prepareSeat", || {
@@ -71,7 +75,10 @@ pub fn prepare_seat(
 
 #[napi(catch_unwind)]
 pub fn reset_session_state(
-    #[napi(ts_arg_type = "object")] seat: Unknown,
+    #[napi(
+        ts_arg_type = "{ name: string; lifecycleUid: string | undefined; workspaceRoot: string }"
+    )]
+    seat: Unknown,
 ) -> Result<String, ErrorCode> {
     run_binding("resetSessionState", || {
         let seat = parse_object(seat, "the argument")?;

@@ -166,6 +166,7 @@ testNewestRelease(
     await waitUntil(() => fs.existsSync(`${sandbox.project}/started`));
     job.assertStopped(await job.runAttempt(["fix"]), 2, "ERR_PI_JOB_BUSY", 1);
     assert.equal((await job.runSubcommand(["abandon", "job"])).status, 2);
+    assert.equal((await job.show()).state, "running");
     writeFile(`${sandbox.project}/go`, "");
     seat.assertHealthy(await attempt, 2);
   },

@@ -60,6 +60,8 @@ testNewestRelease("each state and input gives its row's decision", async (t, rel
     ["session removed", [removeSession], SAME, NEW_JOB],
     ["session removed", [removeSession], OTHER, NEW_JOB],
     ["session removed", [removeSession], EMPTY, JOB_RECORD],
+    ["session removed", [removeSession], OMITTED, JOB_RECORD],
+    ["abandoned", [editRecord({ status: "abandoned" })], OMITTED, "a ^ /b c"],
     ["earlier turn lost", [truncateSession('"assistant"')], SAME, JOB_RECORD],
     ["saved turn lost", [removeTurn], SAME, JOB_RECORD],
     ["prompt added", [addPrompt], SAME, JOB_RECORD],

@@ -2,18 +2,17 @@
 
 import fs from "node:fs";
 
+import type { SessionHeader } from "../../index.js";
+import { getAddon } from "../addon.js";
 import type { Entry } from "./api.js";
-
-/** A session's header is its first line, and has little more than two paths. */
-const MAX_HEADER_SIZE = 16_384;
 
 /** Returns 0 for a new session: it has no file until its first prompt or, on the pin, response. */
 export function getFileSize(file: string): number {
   return fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
 }
 
-export function readSessionHeader(file: string): Entry | undefined {
-  return readSessionEntries(file, 0, Math.min(getFileSize(file), MAX_HEADER_SIZE))[0];
+export function readSessionHeader(file: string): SessionHeader | null {
+  return getAddon().readSessionHeader(file);
 }
 
 /** Returns the entries on the complete lines between the byte offsets `start` and `end`. */

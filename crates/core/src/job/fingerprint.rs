@@ -75,6 +75,12 @@ impl Fingerprint {
         changed_file.map(|file| format!("the content of \"{}\" is not that", file.name))
     }
 
+    /// Returns true if the job had standard input or files, and the attempt leaves them out.
+    pub fn has_omitted_input(&self, arguments: &JobArguments, stdin: &str) -> bool {
+        self.stdin.as_ref().is_some_and(|hash| *hash != hash_texts(&[stdin]))
+            || self.files.len() != arguments.files.len()
+    }
+
     /// Records the current content of each file, and the first time as the content that is sent.
     /// Returns true if a hash has changed.
     pub fn update_file_hashes(&mut self, resolver: &PathResolver) -> bool {

@@ -1,8 +1,10 @@
 //! The job index: symlinks to the records of all projects.
 //!
-//! A link's name starts with a hash of the job's id, so a lookup reads no other job's record.
+//! A link's name starts with a hash of the job's id, and its directory with the start of that hash,
+//! so a lookup reads few names and no other job's record.
 
-use std::path::Path;
+use std::fs::DirEntry;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
@@ -24,6 +26,8 @@ const INDEX_DIR: &str = "cotal/pi-jobs";
 pub const ALL_JOBS: &str = "all";
 pub const UNFINISHED_JOBS: &str = "unfinished";
 
+const SHARD_NAME_LENGTH: usize = 2;
+
 #[derive(Clone)]
 pub struct JobIndex {
     pub dir: AbsolutePath,
@@ -33,7 +37,7 @@ impl JobIndex {
     /// Moves the links of 0.5.0, which had no subdirectories.
     pub fn open(env: &impl Env) -> Result<Self> {
         let index = Self { dir: get_state_home(env)?.join(INDEX_DIR) };
-        for link in std::fs::read_dir(&*index.dir).into_iter().flatten().flatten() {
+        for link in list_entries(&*index.dir) {
             if let Some(job) = read_linked_job(&link.path())
                 && index.update_links(&job.store, Some(job.record.status)).is_ok()
             {
@@ -48,9 +52,12 @@ impl JobIndex {
     /// A record that cannot be read is omitted.
     pub fn read_jobs(&self, subdirectory: &str, id: Option<&str>) -> Vec<Job> {
         let prefix = id.map(|id| hash_for_name(&[id])).unwrap_or_default();
-        let links =
-            std::fs::read_dir(&*self.dir.join(subdirectory)).into_iter().flatten().flatten();
-        let mut jobs: Vec<Job> = links
+        let dir = self.dir.join(subdirectory);
+        let shards: Vec<PathBuf> = match prefix.get(..SHARD_NAME_LENGTH) {
+            Some(shard) => vec![Path::new(&dir).join(shard)],
+            None => list_entries(&*dir).map(|shard| shard.path()).collect(),
+        };
+        let mut jobs: Vec<Job> = (shards.into_iter().flat_map(list_entries))
             .filter(|link| link.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
             .filter_map(|link| read_linked_job(&link.path()))
             .collect();
@@ -73,15 +80,22 @@ impl JobIndex {
             (ALL_JOBS, matches!(status, Some(Status::Unfinished | Status::Done))),
             (UNFINISHED_JOBS, status == Some(Status::Unfinished)),
         ] {
-            let dir = Dir::create(&self.dir.join(subdirectory))?;
-            if !is_listed {
-                dir.remove_entry(&name, AtFlags::empty())?;
-            } else if dir.stat_entry(&name)?.is_none() {
-                atomic::replace_link(&dir, name.as_ref(), &target)?;
+            let shard = self.dir.join(subdirectory).join(&name[..SHARD_NAME_LENGTH]);
+            match (is_listed, Path::new(&shard.join(&name)).is_symlink()) {
+                (true, false) => {
+                    atomic::replace_link(&Dir::create(&shard)?, name.as_ref(), &target)?
+                }
+                (false, true) => Dir::create(&shard)?.remove_entry(&name, AtFlags::empty())?,
+                _ => {}
             }
         }
         Ok(())
     }
+}
+
+/// A directory that cannot be read has no entries.
+fn list_entries(dir: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
+    std::fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
 fn read_linked_job(link: &Path) -> Option<Job> {

@@ -103,7 +103,7 @@ pub struct JobInput {
 }
 
 /// A prompt as Pi passes it to `input` handlers.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prompt {
     pub text: String,
     #[serde(default)]

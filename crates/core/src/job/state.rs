@@ -27,7 +27,7 @@ pub enum State {
 /// How a command's input relates to that of the job.
 pub enum Input {
     Equal,
-    /// The command has no prompt, file or standard input, as with `resume`.
+    /// The command omits all or part of the input, and relies on the record for that.
     Recorded,
     /// The string describes the difference.
     Different(String),

@@ -1,9 +1,12 @@
 //! A stored job, as the job commands see it.
 
+use jiff::Timestamp;
+
 use super::index::{ALL_JOBS, JobIndex};
 use super::record::{Record, Status};
-use super::store::{INPUT, JobStore};
+use super::store::{INPUT, JobStore, LOCK};
 use crate::error::{Error, Result};
+use crate::fs;
 use crate::node::env::Env;
 use crate::node::path::AbsolutePath;
 use crate::pi::arguments::format_shell_command;
@@ -38,15 +41,21 @@ pub struct Job {
 
 impl Job {
     pub fn get_state(&self) -> JobState {
-        let Record { status, exit_status, failure, .. } = &self.record;
-        match status {
+        match self.record.status {
             Status::Done => JobState::Done,
-            _ if exit_status.is_none() && self.store.is_locked().unwrap_or(false) => {
-                JobState::Running
-            }
-            _ if failure.is_some() => JobState::Failed,
+            _ if self.is_running() => JobState::Running,
+            _ if self.record.failure.is_some() => JobState::Failed,
             _ => JobState::Interrupted,
         }
+    }
+
+    fn is_running(&self) -> bool {
+        let Ok(Some(lock)) = fs::stat_path(self.store.get_path(LOCK)) else { return false };
+        // A plan that is newer than the record is that of an attempt whose Pi is starting.
+        let has_outcome = self.record.exit_status.is_some()
+            && Timestamp::try_from(fs::get_mtime(&lock))
+                .is_ok_and(|time| time <= self.record.updated_at);
+        !has_outcome && self.store.is_locked().unwrap_or(false)
     }
 
     /// Returns the zero-based index of the current prompt, or the prompt count if the job is done.

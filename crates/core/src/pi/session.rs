@@ -129,9 +129,9 @@ pub fn is_session_path(value: &str) -> bool {
 /// Returns `None` if `path` is not a readable session. Pi's listing skips such a file too.
 pub fn read_header(path: &str) -> Option<Header> {
     let file = open_regular_file(path).ok()??;
-    let mut line = Vec::new();
-    BufReader::new(file.take(MAX_HEADER_SIZE)).read_until(b'\n', &mut line).ok()?;
-    serde_json::from_slice(&line).ok()
+    let lines = BufReader::new(file.take(MAX_HEADER_SIZE)).split(b'\n');
+    // Pi skips a line that is not JSON.
+    lines.map_while(Result::ok).find_map(|line| serde_json::from_slice(&line).ok())
 }
 
 /// `listSessionsFromDir`, for the names that end with `suffix`, in no particular order. An

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::arguments::CHECKPOINT;
 use super::record::{CurrentPrompt, JobFailure, Prompt};
 use super::state::PROMPTS_ADDED;
-use super::store::{INPUT, JobLock, RECORD};
+use super::store::{INPUT, JobLock};
 use super::tools::{TOOL_VARIABLE, get_tool_value};
 use super::view::Job;
 use crate::error::{Error, Result};
@@ -91,10 +91,6 @@ impl Attempt {
             self.stage = Stage::Ready;
             self.plan.record.attempt_count += 1;
             self.plan.record.exit_status = None;
-            if self.plan.record.attempt_count == 1 && self.plan.continuation.is_none() {
-                // An earlier job's record must never be read with this job's input.
-                self.lock.store.remove_file(RECORD)?;
-            }
             self.lock.store.write_json(INPUT, &self.plan.input)?;
             if self.plan.announced_command.is_some() {
                 return self.enter_next_prompt(true, position);
@@ -126,7 +122,7 @@ impl Attempt {
         if announced_command.is_some_and(|name| !extension_commands.contains(&name)) {
             self.plan.next_index -= 1;
         }
-        if self.plan.next_index == 0 {
+        if self.plan.next_index == 0 && self.plan.input.first_prompt.as_ref() != Some(&event) {
             self.plan.input.first_prompt = Some(event.clone());
             self.lock.store.write_json(INPUT, &self.plan.input)?;
         }

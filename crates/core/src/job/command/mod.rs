@@ -1,24 +1,24 @@
 //! The part of an attempt that precedes Pi: it locks the job, applies the state table, and builds
 //! Pi's arguments.
 
+mod first_attempt;
+mod later_attempt;
+
 use std::ffi::OsString;
-use std::iter;
 
 use super::arguments::{CHECKPOINT, JobArguments};
-use super::attempt::{Attempt, Continuation, InputAction, Plan};
-use super::fingerprint::Fingerprint;
+use super::attempt::{Attempt, Plan};
 use super::index::JobIndex;
-use super::locator::{SessionLocator, derive_session_id};
+use super::locator::SessionLocator;
 use super::migration::migrate_record;
-use super::record::{JobInput, Prompt, Status};
+use super::record::{JobInput, Status};
 use super::state::{Decision, Input, State, decide, get_unfinished_state};
-use super::store::{JobLock, JobStore, is_same_dir};
-use super::tools::find_running_tool;
+use super::store::{JobStore, RECORD, is_same_dir};
 use super::view::Job;
 use crate::error::{Error, Result};
 use crate::node::env::Env;
 use crate::pi::arguments::PathResolver;
-use crate::pi::session::{self, NewSession};
+use crate::pi::session;
 use crate::{fs, node};
 
 /// What a later attempt does with an extension's command that an earlier one ran without a turn.
@@ -95,8 +95,10 @@ impl<'a> JobCommand<'a> {
         if record.is_none() && lock.is_ok() {
             record = migrate_record(&store, self.arguments, stdin, &self.locator, self.resolver)?;
         }
-        let job = Job { record: record.clone().unwrap_or_default(), store };
         let status = record.as_ref().map(|record| record.status);
+        // No input equals that of the default record, which stands for an absent job.
+        let live_record = record.clone().filter(|record| record.status != Status::Abandoned);
+        let job = Job { record: live_record.unwrap_or_default(), store };
         if let Err(error) = &lock
             && status != Some(Status::Done)
         {
@@ -121,8 +123,10 @@ impl<'a> JobCommand<'a> {
             Decision::StartJob => {
                 if let State::Lost(problem) = state {
                     self.log(&job, &format!("{problem}, so this attempt starts a new job"));
+                    // Its record must never be read with the new job's input.
+                    job.store.remove_file(RECORD)?;
                 }
-                self.start_job(lock?, record.map(|_| job), stdin.unwrap_or_default())
+                self.start_job(lock?, record.as_ref(), stdin.unwrap_or_default())
             }
             Decision::ContinueJob => {
                 let last_entry_id = conversation.pop().map(|entry| entry.id);
@@ -160,9 +164,12 @@ impl<'a> JobCommand<'a> {
         if is_empty && !has_later_prompts {
             return Input::Recorded;
         }
-        let difference =
-            job.record.fingerprint.find_difference(self.arguments, stdin, self.resolver);
-        difference.map_or(Input::Equal, Input::Different)
+        let fingerprint = &job.record.fingerprint;
+        match fingerprint.find_difference(self.arguments, stdin, self.resolver) {
+            Some(difference) => Input::Different(difference),
+            None if fingerprint.has_omitted_input(self.arguments, stdin) => Input::Recorded,
+            None => Input::Equal,
+        }
     }
 
     /// `buildInitialMessage`. Returns `None` if the text depends on a file. Pi skips an empty one.
@@ -172,129 +179,6 @@ impl<'a> JobCommand<'a> {
         };
         let JobArguments { files, prompts, .. } = self.arguments;
         files.iter().all(is_empty).then(|| format!("{stdin}{}", prompts[0]))
-    }
-
-    /// `previous` is the job whose record the new one replaces.
-    fn start_job(&self, lock: JobLock, previous: Option<Job>, stdin: &str) -> Result<Action> {
-        let JobArguments { prompts, files, session, session_id, .. } = self.arguments;
-        let store = lock.store.clone();
-        let mut fingerprint = Fingerprint::new(prompts, Some(stdin), files);
-        fingerprint.update_file_hashes(self.resolver);
-        let mut record = store.create_record(fingerprint, prompts.len());
-        record.turnless_commands = Some(Vec::new());
-
-        let first_text = self.get_first_text(stdin);
-        let first_index = usize::from(first_text.as_deref() == Some(""));
-        record.current_prompt.index = first_index;
-        // With a file, the text starts with the standard input or else with a `<file>` tag.
-        let first_command = first_text.as_deref().unwrap_or(stdin).strip_prefix('/');
-        let first_command = first_command.and_then(|text| text.split(' ').next()).map(String::from);
-        let first_prompt = first_text.map(Prompt::from);
-        let input = JobInput { prompts: prompts.clone(), first_prompt, ..JobInput::default() };
-
-        let previous_record = previous.as_ref().map(|job| &job.record);
-        let own_id = self.options.id.as_ref().map(|id| derive_session_id(id, previous_record));
-        let is_missing = match (&own_id, session_id) {
-            (Some(id), _) => self.locator.find_session_by_name(id).is_none(),
-            (None, Some(id)) => self.locator.find_session(id).is_none(),
-            (None, None) => false,
-        };
-        let session_flag = match (own_id.as_ref().or(session_id.as_ref()), session) {
-            (Some(id), _) => ["--session-id", id],
-            (None, session) => ["--session", session.as_deref().unwrap_or_default()],
-        };
-        let mut plan = self.create_plan(Job { store, record }, input, first_index);
-        plan.announced_command = first_command;
-        // Later releases print a warning if they have to create the session.
-        if is_missing {
-            let path = self.locator.session_dir.join(&session::create_file_name(session_flag[1]));
-            plan.new_session = NewSession::create(&path, &plan.record.cwd)?;
-        }
-        let messages: Vec<&str> =
-            iter::once(&*prompts[0]).chain(add_checkpoints(&prompts[1..])).collect();
-        let pi_args = self.arguments.format_for_pi(session_flag, files, &messages);
-        let attempt = Attempt::new(plan, lock);
-        Ok(Action::StartPi(PreparedAttempt { attempt, pi_args, is_first: true }.into()))
-    }
-
-    /// Pi gets the commands to repeat, a checkpoint in place of the current prompt, and the prompts
-    /// that remain.
-    fn continue_job(
-        &self,
-        lock: JobLock,
-        mut job: Job,
-        input: JobInput,
-        state: State,
-        last_entry_id: Option<String>,
-    ) -> Result<Action> {
-        // An earlier release did not record which of the commands started a turn.
-        let earlier_indexes = 0..job.record.current_prompt.index;
-        let commands = earlier_indexes.filter(|&index| input.get_command_name(index).is_some());
-        job.record.turnless_commands.get_or_insert_with(|| commands.collect());
-        let record = &job.record;
-        if let Some(pid) = last_entry_id.as_ref().and_then(|id| find_running_tool(record, id)) {
-            return Err(Error::JobToolRunning { id: (&record.id).into(), pid });
-        }
-        let repeated_commands = self.select_repeated_commands(&job, &input)?;
-        let current = record.current_prompt.clone();
-        let prompt = input.get_prompt(current.index);
-        // Pi runs a command only if it is an argument.
-        let is_argument =
-            state == State::Unsent && prompt.text.starts_with('/') && current.is_command;
-        let mut remaining: Vec<String> =
-            is_argument.then(|| prompt.text.clone()).into_iter().collect();
-        remaining.extend_from_slice(&input.prompts[current.index + 1..]);
-        let action = match state {
-            _ if is_argument => InputAction::Skip,
-            State::Unsent => InputAction::Send(prompt),
-            _ => InputAction::ContinueTurn {
-                replay: (!current.is_command).then_some(prompt),
-                previous_entry_id: current.previous_entry_id,
-            },
-        };
-
-        let session_file = job.get_session_file();
-        session::terminate_last_line(&session_file)?;
-        let (number, count) = (current.index + 1, record.prompt_count);
-        self.log(&job, &format!("continuing at prompt {number} of {count}"));
-        let mut plan = self.create_plan(job, input, current.index + usize::from(!is_argument));
-        plan.continuation = Some(Continuation { action, last_entry_id });
-        plan.new_session = NewSession::create(&session_file, &plan.record.cwd)?;
-
-        let mut messages: Vec<&str> = repeated_commands.iter().map(String::as_str).collect();
-        messages.extend(iter::once(CHECKPOINT).chain(add_checkpoints(&remaining)));
-        let pi_args = self.arguments.format_for_pi(["--session", &session_file], &[], &messages);
-        let attempt = Attempt::new(plan, lock);
-        Ok(Action::StartPi(PreparedAttempt { attempt, pi_args, is_first: false }.into()))
-    }
-
-    /// A command that started no turn has changed either something outside Pi, which must not happen
-    /// twice, or Pi's memory, which a new process lacks. Only the caller knows which.
-    fn select_repeated_commands(&self, job: &Job, input: &JobInput) -> Result<Vec<String>> {
-        let record = &job.record;
-        let is_command = |index: &usize| input.get_command_name(*index).is_some();
-        let indexes = record.turnless_commands.clone().unwrap_or_default();
-        match self.options.earlier_commands {
-            _ if indexes.is_empty() => Ok(Vec::new()),
-            Some(EarlierCommands::Skip) => Ok(Vec::new()),
-            Some(EarlierCommands::Repeat) if !indexes.iter().all(is_command) => {
-                Err(job.create_session_error("its first command had files, which are not recorded"))
-            }
-            Some(EarlierCommands::Repeat) => {
-                Ok(indexes.into_iter().map(|index| input.get_prompt(index).text).collect())
-            }
-            None => {
-                let format_name = |index| match input.get_command_name(index) {
-                    Some(name) => format!("/{name}"),
-                    None => "the command on standard input".to_owned(),
-                };
-                let names: Vec<String> = indexes.into_iter().map(format_name).collect();
-                Err(Error::JobEarlierCommands {
-                    id: (&record.id).into(),
-                    names: names.join(", ").into(),
-                })
-            }
-        }
     }
 
     /// Records this command's configuration in a plan whose next prompt is at `next_index`.
