@@ -151,3 +151,19 @@ test("for any seat bytes, converge keeps every value but retry.enabled, or throw
   });
   await fc.assert(property, { ...PROPERTY_OPTIONS, numRuns: IS_LONG_RUN ? 30_000 : 1000 });
 });
+
+test("every one-byte edit of a list of strings is valid exactly if JSON.parse accepts it", (t) => {
+  const sandbox = createConvergedSandbox(t, "/dev/shm");
+  const list = '["a", "longer than one word" ,"" ]';
+  for (let index = 0; index <= list.length; index++) {
+    for (const inserted of ["", ...',"\\[]{} \n\f\x1f\x7f\xff1']) {
+      for (const removedCount of [0, 1]) {
+        const edited = list.slice(0, index) + inserted + list.slice(index + removedCount);
+        const content = encodeLatin1(`{"skills": ${edited}, "retry": {"enabled": true}}`);
+        writeFile(sandbox.projectFile, content);
+        // The check ignores a project file only if it is malformed.
+        assert.equal(sandbox.check().ok, !parseObject(content), edited);
+      }
+    }
+  }
+});
