@@ -2,12 +2,12 @@
 //! `DefaultPackageManager` reads them.
 
 use std::borrow::Cow;
-use std::{fmt, iter};
+use std::fmt;
 
 use super::Settings;
 use super::patterns::Pattern;
 use crate::error::{Error, Result};
-use crate::node::json::Value;
+use crate::node::json::{Items, Value};
 use crate::node::{self, file_url, path};
 use crate::pi::{self, List};
 
@@ -36,26 +36,43 @@ pub enum Location<'a> {
 }
 
 impl Settings {
-    pub fn iter_entries(&self, list: List) -> impl Iterator<Item = Entry<'_>> {
+    pub fn iter_entries(&self, list: List) -> Entries<'_> {
         let array = self.get_list(list).and_then(|value| match list {
             // `migrateSettings` still reads `skills: { customDirectories: [...] }`.
             List::Skills if value.is_object() => value.get_member("customDirectories"),
             _ => Some(value),
         });
-        let mut items = array.map(Value::iter_items);
-        let elements = iter::from_fn(move || {
-            let items = items.as_mut()?;
-            Some(match items.next_object(pi::PACKAGE_KEYS) {
-                Some([source, filters @ ..]) => (source, Some(filters)),
-                None => (Some(items.next()?), None),
-            })
-        });
-        elements.enumerate().filter_map(move |(index, (source, filters))| {
-            let source = source?;
-            let text = source.as_str()?;
+        Entries { list, items: array.map(Value::iter_items), element_count: 0 }
+    }
+}
+
+pub struct Entries<'a> {
+    list: List,
+    items: Option<Items<'a>>,
+    /// The number of elements read, including those that are not valid entries.
+    element_count: usize,
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    // `Entry` is large: returning it from a call costs a tenth of the time for a long list.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        let list = self.list;
+        let items = self.items.as_mut()?;
+        loop {
+            let index = self.element_count;
+            self.element_count += 1;
+            let (source, filters) = match items.next_object(pi::PACKAGE_KEYS) {
+                Some([Some(source), filters @ ..]) => (source, Some(filters)),
+                Some([None, ..]) => continue,
+                None => (items.next()?, None),
+            };
+            let Some(text) = source.as_str() else { continue };
             let is_pattern = list != List::Packages && filters.is_none() && pi::is_pattern(&text);
-            Some(Entry { list, index, source, filters, text, is_pattern })
-        })
+            return Some(Entry { list, index, source, filters, text, is_pattern });
+        }
     }
 }
 
