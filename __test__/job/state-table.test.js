@@ -46,7 +46,7 @@ testNewestRelease("each state and input gives its row's decision", async (t, rel
   };
   const removeSession = () => fs.rmSync(sessionFile);
   const removeTurn = truncateSession('"/b"');
-  const addPrompt = appendPrompt([{ type: "text", text: "by hand" }]);
+  const addPrompt = appendPrompt([{ type: "text", text: "by hand \ud800" }]);
   const finish = editRecord({ status: "done", answerEntryId: previousEntryId });
 
   const cases = [
