@@ -7,6 +7,13 @@ export type RetryCheckSite = { cwd: string; mode?: string; session?: { dir: stri
 
 export type Env = Readonly<Record<string, string | undefined>>;
 
+/** The default model and thinking level in a seat's settings, before a change of model. */
+export declare class DefaultModel {
+  constructor(seatDir: string)
+  /** Must be called, because it also releases a lock. */
+  restore(): void
+}
+
 /** Has the job's lock until `release`. The core's `Attempt` documents the methods. */
 export declare class JobAttempt {
   constructor(jobVariable: string)
@@ -66,6 +73,20 @@ export declare class PiInstallation {
   runTest(processJson: string, env: Env, addonPath: string, timeoutMs?: number | undefined | null): string | null
 }
 
+/** Models are named `provider/id`. In `models`, the primary model precedes the usable fallbacks. */
+export declare class RetryScheduler {
+  /** `options` is the value of the retries variable. */
+  constructor(options: string)
+  /** The values of `--fallback-model`. */
+  get fallbackModels(): Array<string>
+  get jobId(): string | null
+  isBackingOff(model: string): boolean
+  /** Decides on the first request of this process, if the primary model is backing off. */
+  decideStart(models: Array<string>): RetryDecision
+  /** `hasProgressed` is whether Pi has kept a response since the previous failure. */
+  decideRetry(model: string, details: FailureDetails, hasProgressed: boolean, models: Array<string>): RetryDecision
+}
+
 export interface AttemptReport {
   exitStatus: number
   isExiting: boolean
@@ -92,6 +113,8 @@ export interface CheckResult {
   reason?: string
 }
 
+export declare function classifyFailure(failure: FailureDetails): FailureClass
+
 /** Makes `seatDir` an agent dir that mirrors `operatorDir` with retry off. Safe beside a live seat. */
 export declare function convergeSeatAgentDir(seatDir: string, operatorDir: string): void
 
@@ -108,6 +131,24 @@ export declare const EXIT_FAILURE: number
 
 export declare const EXIT_TRANSIENT: number
 
+export interface FailureClass {
+  /** Whether it is neither transient nor a usage limit. */
+  isPermanent: boolean
+  /** Whether a later request can succeed: the failure is transient, or a limit that resets. */
+  isRetryable: boolean
+}
+
+/** The fields of a failure that determine its kind. */
+export interface FailureDetails {
+  transient: boolean
+  status?: number
+  retryAfterMs?: number
+  error: string
+}
+
+/** Returns `1.2s` below ten seconds, and otherwise whole seconds, as in `4h 59m 3s`. */
+export declare function formatDuration(milliseconds: number): string
+
 /** Returns the exit status for an error with `code` inside Pi. */
 export declare function getErrorStatus(code: string): number
 
@@ -122,6 +163,11 @@ export declare const INTERFACE: number
 export interface LaunchPlan {
   seatDir: string
   operatorDir: string
+}
+
+export interface NextRequest {
+  model: string
+  delayMs: number
 }
 
 /** The operator's own Pi agent dir, from `env` alone. */
@@ -166,6 +212,13 @@ export interface ProviderResponse {
 export declare function readSessionHeader(file: string): SessionHeader | null
 
 export declare function resetSessionState(seat: { name: string; lifecycleUid: string | undefined; workspaceRoot: string }): string
+
+export interface RetryDecision {
+  /** Describes the decision. It is not escaped. */
+  line: string
+  /** Absent if no request is to be sent. */
+  request?: NextRequest
+}
 
 export interface RetryInfo {
   status?: number

@@ -286,3 +286,18 @@ testEachRelease(
     assert.partialDeepStrictEqual(await job.show(), { state: "done", failure: null });
   },
 );
+
+testNewestRelease(
+  "a failure exits 75 if its command returns during agent_settled",
+  async (t, release) => {
+    const job = await createJob(t, release, UNAVAILABLE);
+    const delaySettle = (pi, { sleep }) => pi.on("agent_settled", () => sleep(50));
+    const extensions = [registerCommands, delaySettle].flatMap((it) => job.seat.writeExtension(it));
+    job.seat.assertHealthy(
+      await job.runAttempt([extensions, "/say fix", "/log late", "push"]),
+      1,
+      75,
+    );
+    assert.deepEqual(job.seat.logEntries, ["fix"]);
+  },
+);

@@ -12,16 +12,20 @@ export const SIGTERM_STATUS = 143;
  * Makes Pi shut down as after SIGTERM. The promise never settles, so an `input` handler that returns
  * it keeps Pi from running later prompts and from printing the session's last answer.
  */
-export async function shutDownPi(): Promise<never> {
+export async function shutDownPi(hasShutDown: () => boolean): Promise<never> {
   // Pi exits without flushing, and queues its JSON events in a promise chain.
   await setImmediate();
   while (process.stdout.writableLength > 0) {
     await flushStdout();
     await setImmediate();
   }
-  // The timer also keeps the event loop alive until the signal arrives.
-  setTimeout(() => process.exit(SIGTERM_STATUS), SHUTDOWN_TIMEOUT_MS);
-  process.kill(process.pid, "SIGTERM");
+  // Pi defers a prompt that arrives during `agent_settled`, and can have left its loop meanwhile.
+  // It then has no handler for the signal.
+  if (!hasShutDown()) {
+    // The timer also keeps the event loop alive until the signal arrives.
+    setTimeout(() => process.exit(SIGTERM_STATUS), SHUTDOWN_TIMEOUT_MS);
+    process.kill(process.pid, "SIGTERM");
+  }
   return new Promise(() => {});
 }
 

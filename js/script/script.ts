@@ -123,7 +123,7 @@ export class Script {
   /** Call in an `input` handler, and return the result. */
   terminate(): Promise<never> {
     this.#isTerminating = true;
-    return shutDownPi();
+    return shutDownPi(() => this.#hasShutDown);
   }
 
   /** Call when Pi quits. An extension can keep the process alive after that. */
