@@ -66,10 +66,12 @@ function getModelReply(request) {
   const prompts = getPrompts(request);
   const [task] = /task\d+/.exec(prompts[0]);
   const prompt = findPrompt(prompts.at(-1));
-  if (request.messages.at(-1).role === "tool") return { text: `${task}: ${prompt} is done` };
-  return createBashCall(
-    prompt === PROMPTS[0] ? `touch ${task}` : "git add . && git commit -qm done",
-  );
+  // A tool that a signal has aborted is called again.
+  const { role, content } = request.messages.at(-1);
+  if (role === "tool" && content.endsWith("finished\n"))
+    return { text: `${task}: ${prompt} is done` };
+  const commit = 'rm -f "$(git rev-parse --git-dir)"/*.lock; git add .; git commit -qm done';
+  return createBashCall(`${prompt === PROMPTS[0] ? `touch ${task}` : commit}; echo finished`);
 }
 
 /** parallel gives each task its own process group, so this signals every process of the sandbox. */
