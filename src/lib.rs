@@ -11,6 +11,7 @@ mod launch;
 mod prompt_file;
 mod release;
 mod retry;
+mod scheduler;
 
 use napi::Result;
 use napi::bindgen_prelude::Unknown;

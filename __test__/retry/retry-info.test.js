@@ -84,6 +84,7 @@ test("without Retry-After, the exhausted rate limit gives the retry time", () =>
     [createOpenAiHeaders("9", "0"), 360_000],
     [createOpenAiHeaders("0", "0"), 360_000],
     [createOpenAiHeaders("9", "900"), undefined],
+    [createOpenAiHeaders("-1", "-1"), undefined],
     [{ ...createOpenAiHeaders("0", "0"), "retry-after": "7" }, 7000],
     [createPlainHeaders(12), 12_000],
     [createPlainHeaders(SERVER_SECONDS + 12), 12_000],
@@ -97,6 +98,7 @@ test("without Retry-After, the exhausted rate limit gives the retry time", () =>
 });
 
 test("a body or a message gives the retry time", () => {
+  const refillHeaders = { "x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "6m0s" };
   const createLimit = (error) => [createResponse({}, 429, JSON.stringify({ error }))];
   const rows = [
     ["Try again in ~2 min.", createLimit({ resets_at: SERVER_SECONDS + 100 }), 100_000],
@@ -104,6 +106,11 @@ test("a body or a message gives the retry time", () => {
     ["You have hit your ChatGPT usage limit. Try again in ~2 min.", [], 150_000],
     ["429 Rate limit reached. Please try again in 1m2.5s. Visit", [], 62_500],
     ["429 Please try again in 20 seconds.", [], 20_000],
+    ["429 Please retry after 50 seconds.", [], 50_000],
+    ["429 Your quota will reset after 1h5m.", [], 3_900_000],
+    ["429 Your quota resets at 2005-11-06T09:00:00Z.", [], 0],
+    ["429 Your quota resets at 2105-11-06 09:00:00", [], undefined],
+    ["429 Please try again in 2s.", [createResponse(refillHeaders)], 2000],
     ["Please try again in a moment.", [], undefined],
     ['429 {"retryDelay": "47s"}', [], 47_000],
     ['429 "{\\"retryDelay\\":\\"1.0005s\\"}"', [], 1001],

@@ -1,6 +1,7 @@
 //! What a caller asks for, one file each.
 
 pub mod check;
+pub mod default_model;
 pub mod doctor;
 mod failures_file;
 mod initial_env;

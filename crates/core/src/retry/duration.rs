@@ -1,4 +1,4 @@
-//! Durations as text, for `--max-wait` and for rate limit headers.
+//! Durations as text, for `--max-wait`, rate limit headers and the countdown.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 /// Formats `duration` as `1.2s` below ten seconds, and otherwise in whole seconds, as `4h 59m 3s`.
 pub fn format_duration(duration: Duration) -> String {
     if duration < Duration::from_secs(10) {
-        return format!("{:.1}s", duration.as_secs_f64());
+        return format!("{}s", (duration.as_secs_f64() * 10.0).round() / 10.0);
     }
     format!("{:#}", SignedDuration::from_secs(duration.as_secs_f64().ceil() as i64))
 }
@@ -55,6 +55,7 @@ mod tests {
     #[test]
     fn long_durations_are_rounded_up_to_seconds() {
         assert_eq!(format_duration(Duration::from_millis(1240)), "1.2s");
+        assert_eq!(format_duration(Duration::from_secs(5)), "5s");
         assert_eq!(format_duration(Duration::from_millis(3_661_001)), "1h 1m 2s");
     }
 }

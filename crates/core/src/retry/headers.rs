@@ -15,9 +15,9 @@ const MIN_UNIX_SECONDS: f64 = 1e9;
 /// From this value on, it is a Unix time in milliseconds, as OpenRouter sends.
 const MIN_UNIX_MILLISECONDS: f64 = 1e12;
 
-/// Returns the `Date` header. A server's deadlines refer to this clock, not to the local one.
-pub fn get_server_time(headers: &Headers) -> Option<Timestamp> {
-    parse_http_date(headers.get("date")?)
+/// Returns the `Date` header, to which a server's deadlines refer, or else the local time.
+pub fn get_server_time(headers: &Headers) -> Timestamp {
+    headers.get("date").and_then(|date| parse_http_date(date)).unwrap_or_else(Timestamp::now)
 }
 
 /// Reads `retry-after-ms`, or else `Retry-After`, which contains seconds or an HTTP date.
@@ -52,7 +52,8 @@ fn is_exhausted_limit_reset(name: &str, headers: &Headers) -> bool {
     let is_reset = name.starts_with("x-ratelimit-reset")
         || (name.starts_with("anthropic-ratelimit-") && name.ends_with("-reset"));
     let remaining = get_related("remaining").and_then(|value| value.parse::<f64>().ok());
-    is_reset && remaining.is_some_and(|count| count <= 0.0)
+    // Azure sends -1 for a limit that it does not track.
+    is_reset && remaining == Some(0.0)
 }
 
 /// Parses a duration, a Unix time or an RFC 3339 timestamp.

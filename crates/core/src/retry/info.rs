@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::body::{get_delay_in_message, get_usage_limit_reset};
 use super::headers::{Headers, get_rate_limit_reset, get_retry_after, get_server_time};
 
@@ -27,8 +25,12 @@ pub fn parse_retry_info(message: &str, responses: &[Response]) -> RetryInfo {
     let status = parse_status(message).or_else(|| responses.first()?.status.filter(is_error));
     // Only the latest matching response counts: with `retry.provider.maxRetries` there are several.
     let response = responses.iter().find(|response| response.status == status);
-    let retry_after = response.and_then(get_delay_in_response);
-    RetryInfo { status, retry_after: retry_after.or_else(|| get_delay_in_message(message)) }
+    let retry_after = response
+        .and_then(get_stated_delay)
+        .or_else(|| get_delay_in_message(message))
+        // This is the time to a full refill, which can be much longer than one request needs.
+        .or_else(|| response.and_then(get_refill_delay));
+    RetryInfo { status, retry_after }
 }
 
 /// Pi's providers start a message with "503 …" or "OpenAI API error (503): …".
@@ -46,11 +48,14 @@ fn is_error(status: &u16) -> bool {
     (400..600).contains(status)
 }
 
-fn get_delay_in_response(Response { status, headers, body }: &Response) -> Option<Duration> {
-    let server_time = get_server_time(headers).unwrap_or_else(Timestamp::now);
-    // `Retry-After` can be shorter than a usage limit, and then leads to the same error again.
-    let delay = get_retry_after(headers, server_time).max(get_usage_limit_reset(body, server_time));
-    // Every response has rate limit headers, but they explain only a 429.
-    let is_rate_limited = *status == Some(TOO_MANY_REQUESTS);
-    delay.or_else(|| get_rate_limit_reset(headers, server_time).filter(|_| is_rate_limited))
+/// `Retry-After` can be shorter than a usage limit, and then leads to the same error again.
+fn get_stated_delay(Response { headers, body, .. }: &Response) -> Option<Duration> {
+    let server_time = get_server_time(headers);
+    get_retry_after(headers, server_time).max(get_usage_limit_reset(body, server_time))
+}
+
+/// Every response has rate limit headers, but they explain only a 429.
+fn get_refill_delay(Response { status, headers, .. }: &Response) -> Option<Duration> {
+    get_rate_limit_reset(headers, get_server_time(headers))
+        .filter(|_| *status == Some(TOO_MANY_REQUESTS))
 }

@@ -4,5 +4,7 @@ mod body;
 pub mod duration;
 mod headers;
 pub mod info;
+pub mod kind;
+pub mod log;
 pub mod options;
 pub mod schedule;

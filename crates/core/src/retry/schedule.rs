@@ -1,138 +1,147 @@
-//! The policy of `--retries`: whether to make another attempt, when, and on which model.
+//! The policy of `--retries`: whether to send another request, when, and on which model.
+//!
+//! Times are from the wall clock, which unlike the monotonic clock advances during a suspend.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use super::info::TOO_MANY_REQUESTS;
+use jiff::Timestamp;
+
+use super::duration::get_time_until;
+use super::kind::FailureKind;
+use super::options::{RetryOptions, RetryTime};
 
 const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_mins(1);
-const PAYMENT_REQUIRED: u16 = 402;
 
-/// Lowercase fragments of the messages for an exhausted quota. They cover Pi's
-/// `_isNonRetryableProviderLimitError`, and Anthropic's 400 for an empty balance.
-const USAGE_LIMIT_PHRASES: [&str; 8] = [
-    "available balance",
-    "billing",
-    "credit balance",
-    "out of budget",
-    "quota",
-    "usage limit",
-    "usage_limit",
-    "usagelimit",
-];
-
-/// How an attempt failed.
 #[derive(Clone, Copy)]
-pub struct AttemptFailure<'a> {
-    pub is_transient: bool,
-    pub status: Option<u16>,
+pub struct Failure<'a> {
+    /// The selected model, as `provider/id`.
+    pub model: &'a str,
+    pub kind: FailureKind,
     pub retry_after: Option<Duration>,
-    pub message: &'a str,
-    /// Whether the attempt had a successful response before it failed.
+    /// False if the previous request failed too, or if Pi discarded its response.
     pub has_progressed: bool,
-}
-
-impl AttemptFailure<'_> {
-    /// Returns true for an exhausted quota, which Pi does not retry.
-    pub fn is_usage_limit(&self) -> bool {
-        let message = self.message.to_ascii_lowercase();
-        let has_limit_status = matches!(self.status, Some(PAYMENT_REQUIRED | TOO_MANY_REQUESTS));
-        let has_limit_phrase = USAGE_LIMIT_PHRASES.iter().any(|phrase| message.contains(phrase));
-        !self.is_transient && (has_limit_status || has_limit_phrase)
-    }
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    Retry(Retry),
-    /// Another attempt would fail in the same way.
-    Permanent,
+    /// Send the next request to `model` after `delay`.
+    Send { model: String, delay: Duration },
+    /// No model can answer, or none at a known time.
+    NoModelAvailable,
     /// `max_retries` consecutive retries have failed.
     RetriesExhausted,
     /// No model is available until `delay` has passed, which is more than `max_wait`.
-    MaxWaitExceeded {
-        delay: Duration,
-    },
+    MaxWaitExceeded { delay: Duration },
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Retry {
-    /// Counts consecutive retries, from 1 to `max_retries`.
-    pub number: u32,
-    pub delay: Duration,
-    /// 0 is the job's own model, and the fallback models follow.
-    pub model_index: usize,
-}
-
-#[derive(Clone)]
+#[derive(Default)]
 struct ModelState {
     consecutive_failure_count: u32,
-    /// `None` after a usage limit without a reset time.
-    available_at: Option<Instant>,
+    /// `None` after a failure that no known wait resolves.
+    available_at: Option<Timestamp>,
 }
 
+/// In each method, `models` are the primary model and then the fallbacks that suit the turn.
 pub struct Scheduler {
-    max_retries: u32,
-    max_wait: Duration,
-    retry_count: u32,
-    models: Vec<ModelState>,
-    model_index: usize,
+    pub options: RetryOptions,
+    /// The number of consecutive retries so far.
+    pub retry_count: u32,
+    /// Has only the models that have failed.
+    states: HashMap<String, ModelState>,
 }
 
 impl Scheduler {
-    pub fn new(max_retries: u32, max_wait: Duration, fallback_count: usize, now: Instant) -> Self {
-        let model = ModelState { consecutive_failure_count: 0, available_at: Some(now) };
-        let models = vec![model; 1 + fallback_count];
-        Self { max_retries, max_wait, retry_count: 0, models, model_index: 0 }
+    pub fn new(mut options: RetryOptions) -> Self {
+        let recorded = options.recorded_retry_time.take().map(|RetryTime { model, retry_at }| {
+            (model, ModelState { available_at: Some(retry_at), ..ModelState::default() })
+        });
+        Self { options, retry_count: 0, states: HashMap::from_iter(recorded) }
     }
 
-    /// Decides what follows the `failure` of the latest attempt. `jitter` is random, in `0.0..1.0`.
-    pub fn decide_retry(&mut self, failure: AttemptFailure, now: Instant, jitter: f64) -> Decision {
-        if !failure.is_transient && !failure.is_usage_limit() {
-            return Decision::Permanent;
+    /// Decides on the first request of this process, which is not a retry.
+    pub fn decide_start(&self, models: &[String], now: Timestamp) -> Decision {
+        self.select_model(models.iter(), now)
+    }
+
+    /// Decides what follows `failure`. `jitter` is random, in `0.0..1.0`.
+    pub fn decide_retry(
+        &mut self,
+        failure: Failure,
+        models: &[String],
+        now: Timestamp,
+        jitter: f64,
+    ) -> Decision {
+        let index = models.iter().position(|model| model == failure.model);
+        let is_fallback = index != Some(0);
+        if failure.kind == FailureKind::Permanent && !is_fallback {
+            return Decision::NoModelAvailable;
         }
         self.record_failure(failure, now, jitter);
-        let Some((model_index, delay)) = self.select_model(now) else {
-            return Decision::Permanent;
-        };
-        if delay > self.max_wait {
-            return Decision::MaxWaitExceeded { delay };
+        // A broken fallback must not use up a retry that the primary model would have had.
+        if is_fallback && self.get_delay(failure.model, now).is_none() {
+            self.retry_count = self.retry_count.saturating_sub(1);
         }
-        if self.retry_count == self.max_retries {
-            return Decision::RetriesExhausted;
+
+        let (earlier_models, later_models) = models.split_at(index.map_or(0, |index| index + 1));
+        let decision = self.select_model(later_models.iter().chain(earlier_models), now);
+        if let Decision::Send { .. } = decision {
+            if self.retry_count == self.options.max_retries {
+                return Decision::RetriesExhausted;
+            }
+            self.retry_count += 1;
         }
-        self.retry_count += 1;
-        self.model_index = model_index;
-        Decision::Retry(Retry { number: self.retry_count, delay, model_index })
+        decision
     }
 
-    fn record_failure(&mut self, failure: AttemptFailure, now: Instant, jitter: f64) {
-        let model = &mut self.models[self.model_index];
+    /// Returns true if `model` has failed, and its backoff or retry time has not passed.
+    pub fn is_backing_off(&self, model: &str, now: Timestamp) -> bool {
+        self.get_delay(model, now).is_some_and(|delay| !delay.is_zero())
+    }
+
+    fn record_failure(&mut self, failure: Failure, now: Timestamp, jitter: f64) {
+        let max_wait = self.options.max_wait;
+        let state = self.states.entry(failure.model.to_owned()).or_default();
         if failure.has_progressed {
             self.retry_count = 0;
-            model.consecutive_failure_count = 0;
+            state.consecutive_failure_count = 0;
         }
-        let backoff = get_backoff(model.consecutive_failure_count, jitter);
-        model.consecutive_failure_count += 1;
-        model.available_at = match failure.retry_after {
+        let backoff = get_backoff(state.consecutive_failure_count, jitter);
+        state.consecutive_failure_count += 1;
+        let delay = match (failure.kind, failure.retry_after) {
             // Jobs that were given the same reset time must not all retry at once. Only the
             // provider's own time can exceed `max_wait`.
-            Some(retry_after) => {
+            (FailureKind::Transient | FailureKind::TimedLimit, Some(retry_after)) => {
                 let delay = backoff.max(retry_after + INITIAL_BACKOFF.mul_f64(jitter));
-                Some(now + delay.min(self.max_wait).max(retry_after))
+                Some(delay.min(max_wait).max(retry_after))
             }
-            None if failure.is_transient => Some(now + backoff.min(self.max_wait)),
-            None => None,
+            (FailureKind::Transient, None) => Some(backoff.min(max_wait)),
+            _ => None,
         };
+        state.available_at = delay.map(|delay| now.checked_add(delay).unwrap_or(Timestamp::MAX));
     }
 
-    /// Returns the next model that is not backing off, or else the one that is available first,
-    /// with the time until then.
-    fn select_model(&self, now: Instant) -> Option<(usize, Duration)> {
-        (1..=self.models.len())
-            .map(|offset| (self.model_index + offset) % self.models.len())
-            .filter_map(|index| Some((index, self.models[index].available_at? - now)))
-            .min_by_key(|(_, delay)| *delay)
+    /// Selects the first of `models` that is not backing off, or else the one that ends it first.
+    fn select_model<'a>(
+        &self,
+        models: impl Iterator<Item = &'a String>,
+        now: Timestamp,
+    ) -> Decision {
+        let delays = models.filter_map(|model| Some((model, self.get_delay(model, now)?)));
+        match delays.min_by_key(|(_, delay)| *delay) {
+            None => Decision::NoModelAvailable,
+            Some((_, delay)) if delay > self.options.max_wait => {
+                Decision::MaxWaitExceeded { delay }
+            }
+            Some((model, delay)) => Decision::Send { model: model.clone(), delay },
+        }
+    }
+
+    /// Returns the time until `model` is available, or `None` if that is unknown.
+    fn get_delay(&self, model: &str, now: Timestamp) -> Option<Duration> {
+        let available_at = self.states.get(model).map_or(Some(now), |state| state.available_at)?;
+        Some(get_time_until(available_at, now))
     }
 }
 
@@ -144,51 +153,66 @@ fn get_backoff(earlier_failure_count: u32, jitter: f64) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use super::Decision::{MaxWaitExceeded, NoModelAvailable, RetriesExhausted};
     use super::*;
 
-    const MAX_WAIT: Duration = Duration::from_mins(10);
-    const UNAVAILABLE: AttemptFailure = AttemptFailure {
-        is_transient: true,
-        status: Some(503),
+    const UNAVAILABLE: Failure = Failure {
+        model: "",
+        kind: FailureKind::Transient,
         retry_after: None,
-        message: "503",
         has_progressed: false,
     };
-    const USAGE_LIMIT: AttemptFailure =
-        AttemptFailure { is_transient: false, status: Some(429), ..UNAVAILABLE };
+    const UNAUTHORIZED: Failure = Failure { kind: FailureKind::Permanent, ..UNAVAILABLE };
+    const NO_QUOTA: Failure = Failure { kind: FailureKind::OpenEndedLimit, ..UNAVAILABLE };
 
-    /// Returns the decision after each of `failures`, on a clock that advances by each delay.
-    fn run_scheduler(
-        max_retries: u32,
-        fallback_count: usize,
-        failures: &[AttemptFailure],
-    ) -> Vec<Decision> {
-        let mut now = Instant::now();
-        let mut scheduler = Scheduler::new(max_retries, MAX_WAIT, fallback_count, now);
-        let decide_retry = |failure: &AttemptFailure| {
-            let decision = scheduler.decide_retry(*failure, now, 0.5);
-            if let Decision::Retry(retry) = &decision {
-                now += retry.delay;
+    fn create_scheduler(max_retries: u32, recorded_retry_time: Option<RetryTime>) -> Scheduler {
+        Scheduler::new(RetryOptions {
+            max_retries,
+            max_wait: Duration::from_mins(10),
+            fallback_models: Vec::new(),
+            job_id: None,
+            recorded_retry_time,
+        })
+    }
+
+    fn split_names(models: &str) -> Vec<String> {
+        models.split(' ').map(String::from).collect()
+    }
+
+    /// Returns the decision after each of `failures`, which occurs on the model that was selected
+    /// last. The clock advances by each delay.
+    fn run_scheduler(max_retries: u32, models: &str, failures: &[Failure]) -> Vec<Decision> {
+        let models = split_names(models);
+        let mut scheduler = create_scheduler(max_retries, None);
+        let mut now = Timestamp::UNIX_EPOCH;
+        let mut selected_model = models[0].clone();
+        let decide_retry = |failure: &Failure| {
+            let failure = Failure { model: &selected_model, ..*failure };
+            let decision = scheduler.decide_retry(failure, &models, now, 0.5);
+            if let Decision::Send { model, delay } = &decision {
+                now += *delay;
+                selected_model.clone_from(model);
             }
             decision
         };
         failures.iter().map(decide_retry).collect()
     }
 
-    fn expect_retry(number: u32, seconds: f64, model_index: usize) -> Decision {
-        Decision::Retry(Retry { number, delay: Duration::from_secs_f64(seconds), model_index })
+    fn expect_send(model: &str, seconds: f64) -> Decision {
+        Decision::Send { model: model.into(), delay: Duration::from_secs_f64(seconds) }
     }
 
-    fn add_retry_after(failure: AttemptFailure, seconds: u64) -> AttemptFailure {
-        AttemptFailure { retry_after: Some(Duration::from_secs(seconds)), ..failure }
+    fn create_timed_limit(seconds: u64) -> Failure<'static> {
+        let retry_after = Some(Duration::from_secs(seconds));
+        Failure { kind: FailureKind::TimedLimit, retry_after, ..UNAVAILABLE }
     }
 
     #[test]
     fn backoff_doubles_up_to_a_minute_until_retries_are_exhausted() {
         let delays = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0].into_iter().chain([60.0; 34]);
-        let retries = (1..).zip(delays).map(|(number, delay)| expect_retry(number, delay, 0));
-        let expected: Vec<_> = retries.chain([Decision::RetriesExhausted]).collect();
-        assert_eq!(run_scheduler(40, 0, &[UNAVAILABLE; 41]), expected);
+        let retries = delays.map(|delay| expect_send("a", delay));
+        let expected: Vec<_> = retries.chain([RetriesExhausted]).collect();
+        assert_eq!(run_scheduler(40, "a", &[UNAVAILABLE; 41]), expected);
     }
 
     #[test]
@@ -199,41 +223,54 @@ mod tests {
 
     #[test]
     fn successful_response_resets_the_count_and_the_backoff() {
-        let after_success = AttemptFailure { has_progressed: true, ..UNAVAILABLE };
+        let after_success = Failure { has_progressed: true, ..UNAVAILABLE };
         assert_eq!(
-            run_scheduler(2, 0, &[UNAVAILABLE, UNAVAILABLE, after_success]),
-            [expect_retry(1, 1.0, 0), expect_retry(2, 2.0, 0), expect_retry(1, 1.0, 0)]
+            run_scheduler(2, "a", &[UNAVAILABLE, UNAVAILABLE, after_success]),
+            [1.0, 2.0, 1.0].map(|delay| expect_send("a", delay))
         );
     }
 
     #[test]
     fn retry_time_is_a_lower_bound_and_alone_can_exceed_max_wait() {
-        let failures = [47, 0, 600, 601].map(|seconds| add_retry_after(USAGE_LIMIT, seconds));
-        let exceeded = Decision::MaxWaitExceeded { delay: Duration::from_secs(601) };
-        assert_eq!(
-            run_scheduler(9, 0, &failures),
-            [
-                expect_retry(1, 47.5, 0),
-                expect_retry(2, 2.0, 0),
-                expect_retry(3, 600.0, 0),
-                exceeded
-            ]
-        );
+        let decisions = run_scheduler(9, "a", &[47, 0, 600, 601].map(create_timed_limit));
+        assert_eq!(decisions[..3], [47.5, 2.0, 600.0].map(|delay| expect_send("a", delay)));
+        assert_eq!(decisions[3], MaxWaitExceeded { delay: Duration::from_secs(601) });
     }
 
     #[test]
     fn fallback_skips_models_that_are_backing_off() {
-        let failures = [add_retry_after(USAGE_LIMIT, 18_000), UNAVAILABLE, USAGE_LIMIT];
         assert_eq!(
-            run_scheduler(9, 2, &failures),
-            [expect_retry(1, 0.0, 1), expect_retry(2, 0.0, 2), expect_retry(3, 1.0, 1)]
+            run_scheduler(9, "a b c", &[create_timed_limit(18_000), UNAVAILABLE, NO_QUOTA]),
+            [expect_send("b", 0.0), expect_send("c", 0.0), expect_send("b", 1.0)]
         );
     }
 
     #[test]
-    fn authentication_error_and_limit_without_reset_are_permanent() {
-        let unauthorized = AttemptFailure { status: Some(401), ..USAGE_LIMIT };
-        assert_eq!(run_scheduler(9, 1, &[add_retry_after(unauthorized, 1)]), [Decision::Permanent]);
-        assert_eq!(run_scheduler(9, 0, &[USAGE_LIMIT]), [Decision::Permanent]);
+    fn permanent_failure_of_a_fallback_drops_it_and_costs_no_retry() {
+        assert_eq!(
+            run_scheduler(1, "a b c", &[UNAVAILABLE, UNAUTHORIZED, NO_QUOTA, UNAVAILABLE]),
+            [expect_send("b", 0.0), expect_send("c", 0.0), expect_send("a", 1.0), RetriesExhausted]
+        );
+    }
+
+    #[test]
+    fn primary_model_falls_back_after_a_usage_limit_but_not_after_a_permanent_failure() {
+        let zoneless_limit = Failure { kind: FailureKind::ZonelessLimit, ..UNAVAILABLE };
+        assert_eq!(run_scheduler(9, "a b", &[UNAUTHORIZED]), [NoModelAvailable]);
+        for limit in [NO_QUOTA, zoneless_limit] {
+            assert_eq!(run_scheduler(9, "a", &[limit]), [NoModelAvailable]);
+            assert_eq!(run_scheduler(9, "a b", &[limit]), [expect_send("b", 0.0)]);
+        }
+    }
+
+    #[test]
+    fn recorded_retry_time_applies_to_its_model_alone() {
+        let now = Timestamp::UNIX_EPOCH;
+        let retry_time = RetryTime { model: "a".into(), retry_at: now + Duration::from_secs(30) };
+        let scheduler = create_scheduler(1, Some(retry_time));
+        let decide_start = |models| scheduler.decide_start(&split_names(models), now);
+        assert_eq!(decide_start("a"), expect_send("a", 30.0));
+        assert_eq!(decide_start("a b"), expect_send("b", 0.0));
+        assert_eq!(decide_start("b a"), expect_send("b", 0.0));
     }
 }
