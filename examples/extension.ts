@@ -1,5 +1,5 @@
 // A host with an inbox, a backoff and recovery after a restart. To send it a message, move a text
-// file into .inbox/new. Delivery moves the file to .inbox/sent, and the acknowledgement deletes it.
+// file into .inbox. The host deletes the file once the message's turn is answered.
 
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -13,69 +13,113 @@ const POLL_INTERVAL_MS = 50;
 export default function registerHost(pi: ExtensionAPI): void {
   const gate = installRetryGate(pi, { key: "example", piVersions: "verified", onFailure: recover });
   if (!gate.managed) return;
-  const shutdown = new AbortController();
-  let recoveryCount = 0;
+  const stopping = new AbortController();
+  /** The messages that Pi has been given, or that start no turn because they preceded an Escape. */
+  const seenIds = new Set<string>();
+  /** The messages that Pi has been given, and has not discarded. */
+  const sentIds = new Set<string>();
+  let isRunning = false;
 
-  async function recover(failure?: Failure): Promise<void> {
-    const backoffMs = failure ? BACKOFF_MS[failure.attempt - 1] : 0;
-    if (failure?.transient === false || backoffMs === undefined) return;
-    const delayMs = Math.max(backoffMs, failure?.retryAfterMs ?? 0);
-    recoveryCount++;
-    await gate.resume({ delayMs, signal: shutdown.signal });
-    recoveryCount--;
+  /** The recovery policy. Pi sends no request until this returns or the resume's delay elapses. */
+  async function recover(failure: Failure, { signal }: { signal: AbortSignal }): Promise<void> {
+    const { transient, attempt, retryAfterMs } = failure;
+    if (!transient && retryAfterMs === undefined) return;
+    const backoffMs = BACKOFF_MS[attempt - 1];
+    const delayMs = Math.max(backoffMs ?? 0, retryAfterMs ?? 0);
+    const options = { signal: AbortSignal.any([signal, stopping.signal]) };
+    if (backoffMs !== undefined) await gate.resume({ delayMs, ...options });
+    // The host gives up, but the next message must still wait for the provider's retry time.
+    else await sleep(delayMs, undefined, options).catch(() => {});
   }
 
-  /** A message that the session has is in every later request, so it is never sent again. */
-  function acknowledgeMessages(): void {
-    for (const { customType, details } of gate.getLastTurn()?.messages ?? []) {
-      if (customType !== "inbox") continue;
-      for (const id of details as string[]) fs.rmSync(`.inbox/sent/${id}`, { force: true });
-    }
-  }
-
-  function deliverMessages(): void {
-    const state = gate.getLastTurn()?.state;
-    if (state !== "running") acknowledgeMessages();
-    // Escape, /new and a kill discard queued messages. Sending those at once would undo an Escape.
-    const lostIds = state === undefined || state === "answered" ? listMessages("sent") : [];
-    const newIds = listMessages("new");
-    for (const id of newIds) fs.renameSync(`.inbox/new/${id}`, `.inbox/sent/${id}`);
-    const ids = [...lostIds, ...newIds];
+  function deliverMessages(ctx: ExtensionContext): void {
+    if (stopping.signal.aborted || ctx.signal?.aborted) return;
+    const inboxIds = listInbox();
+    if (inboxIds.every((id) => seenIds.has(id))) return;
+    const savedIds = listSavedIds(ctx);
+    const ids = inboxIds.filter((id) => !sentIds.has(id) && !savedIds.includes(id));
+    for (const id of inboxIds) seenIds.add(id);
+    for (const id of ids) sentIds.add(id);
     if (ids.length === 0) return;
-    const content = ids.map((id) => fs.readFileSync(`.inbox/sent/${id}`, "utf8")).join("\n");
+    const content = ids.map((id) => fs.readFileSync(`.inbox/${id}`, "utf8")).join("\n");
     const message = { customType: "inbox", content, display: true, details: ids };
     pi.sendMessage(message, { triggerTurn: true, deliverAs: "steer" });
   }
 
+  /** Keeps the current messages until a later one arrives. Escape discards those in Pi's queue. */
+  function holdMessages(): void {
+    for (const id of listInbox()) seenIds.add(id);
+    sentIds.clear();
+  }
+
   async function pollInbox(ctx: ExtensionContext): Promise<void> {
-    while (!shutdown.signal.aborted) {
-      if (listMessages("new").length + listMessages("sent").length > 0) {
-        const canSteer = !ctx.isIdle() && gate.getLastTurn()?.state === "running";
-        if (!canSteer) await gate.idle();
-        // A new turn would cancel the resume and skip its delay.
-        if (recoveryCount === 0 && !shutdown.signal.aborted) deliverMessages();
+    while (!stopping.signal.aborted) {
+      if (listInbox().some((id) => !seenIds.has(id))) {
+        if (!isRunning) await gate.idle();
+        deliverMessages(ctx);
       }
       await sleep(POLL_INTERVAL_MS, undefined, { ref: false });
     }
   }
 
-  pi.on("session_start", (_event, ctx) => {
+  pi.on("session_start", ({ reason }, ctx) => {
     // The gate's own handler cannot stop this one, so check before writing "running".
     if (gate.check(ctx)) return;
     recordRunning(ctx.sessionManager.getSessionId());
-    for (const name of ["new", "sent"]) fs.mkdirSync(`.inbox/${name}`, { recursive: true });
-    acknowledgeMessages();
-    const turn = gate.getLastTurn();
-    if (turn?.state === "failed" || turn?.state === "interrupted") void recover(turn.failure);
+    fs.mkdirSync(".inbox", { recursive: true });
+
+    const { state, failure } = gate.getLastTurn() ?? {};
+    if (state === "answered") acknowledgeMessages(ctx);
+    if (state === "aborted" || reason !== "startup") holdMessages();
+    else if (failure) void recover(failure, stopping);
+    else if (state === "interrupted") void gate.resume({ signal: stopping.signal });
     void pollInbox(ctx);
   });
-  // Not earlier: Pi writes a new session to disk only with its first response.
-  pi.on("agent_end", acknowledgeMessages);
-  pi.on("session_shutdown", () => shutdown.abort());
+
+  pi.on("agent_start", () => {
+    isRunning = true;
+  });
+
+  pi.on("agent_end", ({ messages }, ctx) => {
+    if (gate.isResuming) return;
+    isRunning = false;
+    const response = messages.findLast((message) => message.role === "assistant");
+    if (ctx.signal?.aborted) holdMessages();
+    else if (response?.stopReason !== "error") acknowledgeMessages(ctx);
+  });
+
+  pi.on("session_shutdown", () => stopping.abort());
+
+  pi.registerCommand("stop", {
+    description: "Exit, and leave a failed turn to the next launch",
+    async handler(_text, ctx) {
+      // A shutdown waits until Pi is idle, which it is not during a backoff.
+      stopping.abort();
+      ctx.shutdown();
+    },
+  });
 }
 
-function listMessages(state: "new" | "sent"): string[] {
-  return fs.globSync("*", { cwd: `.inbox/${state}` }).toSorted();
+function listInbox(): string[] {
+  return fs.readdirSync(".inbox").toSorted();
+}
+
+/** A message that the session has is in every later request, so it is never sent again. */
+function listSavedIds({ sessionManager }: ExtensionContext): string[] {
+  return sessionManager
+    .getBranch()
+    .flatMap((entry) =>
+      entry.type === "custom_message" && entry.customType === "inbox"
+        ? (entry.details as string[])
+        : [],
+    );
+}
+
+function acknowledgeMessages(ctx: ExtensionContext): void {
+  const savedIds = new Set(listSavedIds(ctx));
+  for (const id of listInbox()) {
+    if (savedIds.has(id)) fs.rmSync(`.inbox/${id}`);
+  }
 }
 
 /** The gate overwrites this with "quit" if it ends the seat. */

@@ -1,67 +1,60 @@
-// Tests the countdown before a resume, and its cancellation by Escape or an `AbortSignal`.
+// Tests the wait of a `resume()` that is called while Pi is idle, its countdown and its clock.
 
 import assert from "node:assert/strict";
 import test from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { formatCountdown } from "../../dist/recovery/countdown.js";
-import { isEscapeKey } from "../../dist/recovery/escape.js";
+import { Deadline } from "../../dist/recovery/deadline.js";
 import { RELEASES, UNAVAILABLE, waitUntil } from "../support/index.js";
 import { sendReply } from "../support/provider.ts";
+import { getPrompts } from "../support/resumes.js";
 import { OK, startEmbeddedPi, testEachRelease } from "../support/seat.js";
 
 const NEWEST = RELEASES.at(-1);
-const ESCAPE = "\u001b";
 const ONE_HOUR_DELAY = { delayMs: 3_600_000 };
 
 /** Returns the UI that an SDK host binds, with the texts that it has displayed. */
 function createScreen(mode) {
   const statusTexts = [];
-  const listeners = new Set();
-  const uiContext = {
-    setStatus: (_key, text) => statusTexts.push(text),
-    onTerminalInput: (listener) => listeners.add(listener) && (() => listeners.delete(listener)),
-  };
-  const pressKey = (key) => [...listeners].map((listener) => listener(key)?.consume);
-  return { screen: { mode, uiContext }, statusTexts, listeners, pressKey };
+  const uiContext = { setStatus: (_key, text) => statusTexts.push(text) };
+  return { screen: { mode, uiContext }, statusTexts };
 }
 
-test("isEscapeKey accepts each terminal's encoding of Escape, and no other key", () => {
-  const escapes = ["", "[27u", "[27;1u", "[27;1:1u", "[27;65u", "[27;129u", "[27;1;27~"];
-  // An arrow, Alt-x, Shift-Escape, and the release of the key.
-  const otherKeys = ["[A", "x", "[27;2u", "[27;1:3u"];
-  const accepted = [...escapes, ...otherKeys].filter((suffix) => isEscapeKey(ESCAPE + suffix));
-  assert.deepEqual(accepted, escapes);
-  assert.equal(isEscapeKey("a"), false);
-});
+/** Resolves once the run of a delayed resume waits before its request. */
+async function waitForDelayedRun(embeddedPi, runCount) {
+  await waitUntil(() => embeddedPi.getEvents("agent_start").length === runCount);
+  await embeddedPi.drainEventLoop();
+}
 
-test("formatCountdown gives the cause, the attempt and the remaining wait", () => {
+test("formatCountdown gives the cause and the remaining wait", () => {
   const rows = [
-    [{ attempt: 2, status: 429 }, 58_001, false, "Attempt 2 failed with HTTP 429. Resuming in 59s"],
-    [{ attempt: 1 }, 59_001, true, "Attempt 1 failed. Resuming in 1m 0s"],
-    [{ attempt: 1 }, 3_599_000, false, "Attempt 1 failed. Resuming in 59m 59s"],
-    [{ attempt: 1 }, 7_199_000, false, "Attempt 1 failed. Resuming in 2h 0m"],
-    [{ attempt: 1 }, 0, true, "Attempt 1 failed. Resuming after the compaction"],
-    [undefined, -1, false, "The last turn has no answer. Resuming when Pi is idle"],
+    [{ status: 429 }, 59_000, "The request failed with HTTP 429. Resuming in 59s"],
+    [{}, 3_599_000, "The request failed. Resuming in 59m 59s"],
+    [undefined, 5000, "The last turn has no answer. Resuming in 5s"],
   ];
-  for (const row of rows) assert.equal(formatCountdown(...row), `${row[3]} (escape to cancel)`);
+  for (const row of rows) assert.equal(formatCountdown(...row), `${row[2]} (escape to cancel)`);
 });
 
-testEachRelease("Escape cancels a resume, also for a later process", async (t, release) => {
-  const { screen, statusTexts, listeners, pressKey } = createScreen("tui");
+test("a suspend shortens a wait, and a clock that is set back does not lengthen it", async (t) => {
+  const now = Date.now();
+  const [longDeadline, shortDeadline] = [new Deadline(3_600_000), new Deadline(50)];
+  const longWait = longDeadline.wait(AbortSignal.timeout(20_000));
+  const clock = t.mock.method(Date, "now", () => now + 3_601_000);
+  assert.equal(await longWait, true);
+  clock.mock.mockImplementation(() => now - 3_600_000);
+  assert.equal(await shortDeadline.wait(AbortSignal.timeout(20_000)), true);
+});
+
+testEachRelease("an abort cancels a resume, also for a later process", async (t, release) => {
+  const { screen, statusTexts } = createScreen("tui");
   const embeddedPi = await startEmbeddedPi(t, release, { screen, turns: [UNAVAILABLE] });
   const { gate } = await embeddedPi.deliverMessage("task");
   const pendingResume = gate.resume(ONE_HOUR_DELAY);
-  await sleep(50);
-  assert.deepEqual(
-    [statusTexts[0], new Set(statusTexts).size],
-    ["Attempt 1 failed with HTTP 503. Resuming in 1h 0m (escape to cancel)", statusTexts.length],
-  );
-  assert.deepEqual([pressKey("a"), pressKey(ESCAPE)], [[undefined], [true]]);
-  assert.deepEqual(
-    [await pendingResume, statusTexts.at(-1), listeners.size],
-    [false, undefined, 0],
-  );
+  await waitForDelayedRun(embeddedPi, 2);
+  assert.match(statusTexts[0], /^The request failed with HTTP 503. Resuming in (1h|59m 5\ds) /);
+  await embeddedPi.session.abort();
+  assert.deepEqual([await pendingResume, statusTexts.at(-1)], [false, undefined]);
   assert.deepEqual([await gate.resume(), gate.getLastTurn().state], [false, "aborted"]);
   embeddedPi.assertOpen(1);
 
@@ -72,39 +65,53 @@ testEachRelease("Escape cancels a resume, also for a later process", async (t, r
   (await restartedPi.deliverMessage("next")).assertOpen(1);
 });
 
-testEachRelease("Escape before the failure is reported cancels the resume", async (t, release) => {
-  const { screen, pressKey } = createScreen("tui");
-  const extensions = [(pi) => pi.on("agent_end", () => void pressKey(ESCAPE))];
-  const turns = [UNAVAILABLE];
-  const embeddedPi = await startEmbeddedPi(t, release, { screen, extensions, turns });
-  const { gate, failures } = await embeddedPi.deliverMessage("task");
-  assert.deepEqual([failures.length, await gate.resume()], [1, false]);
-});
-
 testEachRelease("an aborted signal cancels one resume, and not the turn", async (t, release) => {
-  const embeddedPi = await startEmbeddedPi(t, release, { turns: [UNAVAILABLE] });
-  const { gate } = await embeddedPi.deliverMessage("task");
+  const embeddedPi = await startEmbeddedPi(t, release, { turns: [UNAVAILABLE, UNAVAILABLE] });
+  const { gate, failures, seat } = await embeddedPi.deliverMessage("task");
   const controller = new AbortController();
   const { signal } = controller;
   const pendingResume = gate.resume({ ...ONE_HOUR_DELAY, signal });
+  await waitForDelayedRun(embeddedPi, 2);
   controller.abort();
   assert.deepEqual([await pendingResume, await gate.resume({ signal })], [false, false]);
   await assert.rejects(gate.resume({ signal: controller }), { code: "ERR_PI_ARGUMENT" });
+  await gate.idle();
+  const { state, failure } = gate.getLastTurn();
+  assert.deepEqual([state, failure], ["interrupted", failures[0]]);
   embeddedPi.assertOpen(1);
+
   await embeddedPi.resume();
+  assert.deepEqual(
+    [seat.turns[1], failures.map(({ attempt }) => attempt)],
+    [seat.turns[0], [1, 2]],
+  );
   embeddedPi.assertOpen(2);
 });
 
-testEachRelease("a countdown that ends during a compaction names it", async (t, release) => {
-  const { screen, statusTexts } = createScreen("tui");
+testEachRelease("a message waits for a resume that started from idle", async (t, release) => {
+  const embeddedPi = await startEmbeddedPi(t, release, { turns: [UNAVAILABLE] });
+  const { gate, seat } = await embeddedPi.deliverMessage("task");
+  const longResume = gate.resume(ONE_HOUR_DELAY);
+  await waitForDelayedRun(embeddedPi, 2);
+  embeddedPi.send("later");
+  await sleep(100);
+  embeddedPi.assertOpen(1);
+
+  assert.deepEqual([await gate.resume(), await longResume], [true, false]);
+  await gate.idle();
+  assert.deepEqual(seat.turns.map(getPrompts), [["task"], ["task"], ["task", "later"]]);
+});
+
+testEachRelease("a resume waits for a manual compaction", async (t, release) => {
   const summaryResponses = [];
-  const embeddedPi = await startEmbeddedPi(t, release, { screen, turns: [OK, UNAVAILABLE] });
+  const embeddedPi = await startEmbeddedPi(t, release, { turns: [OK, UNAVAILABLE] });
   embeddedPi.seat.summaryReplies = [(response) => summaryResponses.push(response)];
   await embeddedPi.prompt("a", "b");
   const compaction = embeddedPi.session.compact();
   await waitUntil(() => summaryResponses.length > 0);
   const pendingResume = embeddedPi.gate.resume({ delayMs: 20 });
-  await waitUntil(() => statusTexts.at(-1)?.includes("Resuming after the compaction"));
+  await sleep(100);
+  embeddedPi.assertOpen(2);
 
   embeddedPi.seat.summaryReplies = [OK];
   for (const response of summaryResponses) sendReply(response, OK);

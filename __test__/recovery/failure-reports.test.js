@@ -24,9 +24,10 @@ import {
 
 const [PINNED] = RELEASES;
 
-/** Returns `failures` without `time` and `model`, after checking those. */
+/** Returns `failures` without `time`, `model` and `error`, after checking those. */
 function getFailureDetails({ failures }) {
-  return failures.map(({ time, model, ...details }) => {
+  return failures.map(({ time, model, error, ...details }) => {
+    assert.match(error, details.status ? new RegExp(details.status) : /\w/);
     assert.deepEqual([new Date(time).toISOString(), model], [time, "lab/m"]);
     return details;
   });
@@ -202,7 +203,7 @@ testEachRelease("turns started from onFailure and by two waiters run alone", asy
   const extensions = [(pi) => pi.on("agent_end", () => sleep(50))];
   const embeddedPi = await startEmbeddedPi(t, release, {
     turns: [UNAVAILABLE],
-    driver: { onFailure: sendMessage },
+    driver: { onFailure: () => embeddedPi.gate.idle().then(sendMessage) },
     extensions,
   });
   sendMessage();
@@ -218,7 +219,7 @@ testEachRelease("turns started from onFailure and by two waiters run alone", asy
 });
 
 testEachRelease("a closed gate is never idle, and reports nothing", async (t, release) => {
-  const extensions = [(pi) => pi.on("agent_end", () => embeddedPi.gate.close("closed"))];
+  const extensions = [(pi) => pi.on("turn_end", () => embeddedPi.gate.close("closed"))];
   const embeddedPi = await startEmbeddedPi(t, release, { turns: [UNAVAILABLE], extensions });
   await embeddedPi.gate.idle();
   await embeddedPi.session.prompt("hi");

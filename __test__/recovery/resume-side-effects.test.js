@@ -256,7 +256,7 @@ test("a failure just before a reload is reported to the next extension instance"
   const countInstances = (pi) => pi.on("session_start", () => void instanceCount++);
   const driver = { onFailure: () => notifiedInstances.push(instanceCount) };
   const embeddedPi = await startEmbeddedPi(t, NEWEST, {
-    turns: [UNAVAILABLE],
+    turns: [{ status: 401 }],
     driver,
     extensions: [countInstances],
   });

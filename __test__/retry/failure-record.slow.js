@@ -42,7 +42,8 @@ testEachRelease("an extension's own 429 is not reported as the provider's", asyn
   assert.equal(other.requests.length, 1);
   const { provider, id } = session.model;
   const expected = { sessionId: session.sessionId, transient: true, attempt: 1 };
-  assert.deepEqual(failures, [{ ...expected, time: failures[0].time, model: `${provider}/${id}` }]);
+  const [{ time, error }] = failures;
+  assert.deepEqual(failures, [{ ...expected, time, error, model: `${provider}/${id}` }]);
 });
 
 testEachRelease(

@@ -29,6 +29,7 @@ const MESSAGE_FACTORIES = {
   cancelled: () => createEntry(OUTCOME_ENTRY.aborted),
   pending: () => createEntry(OUTCOME_ENTRY.interrupted, { continuesTurn: false }),
   continued: () => createEntry(OUTCOME_ENTRY.interrupted, { continuesTurn: true }),
+  retried: () => createEntry(OUTCOME_ENTRY.interrupted, { continuesTurn: true, isRetry: true }),
   discarded: () => createEntry(OUTCOME_ENTRY.interrupted),
   bash: () => ({ role: "bashExecution" }),
 };

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import test from "node:test";
 
 import {
-  countAttempts,
+  countConsecutiveFailures,
   findLastFailure,
   needsPendingEntry,
   sliceLastTurn,
@@ -83,23 +83,30 @@ testTable(
   ],
 );
 
-testTable("countAttempts counts the consecutive failures of one request", countAttempts, [
-  ["user error", 1],
-  ["user error marker error replay custom error", 3],
-  ["custom error marker error marker error custom error", 1],
-  ["user error marker error user error", 1],
-  ["user error marker call result error", 1],
-  ["user error marker call result marker error", 1],
-  ["user error marker answer marker error", 1],
-  ["user error marker marker error", 2],
-  ["user error replay aborted replay error", 2],
-  // The middle one is an overflow, from which Pi continued by itself.
-  ["user error replay error error", 2],
-  ["user error replay error continued error", 2],
-  ["custom error custom continued failed error user continued error", 3],
-  ["user answer custom continued error", 1],
-  ["user omitted:length failed replay omitted:length", 2],
-]);
+testTable(
+  "countConsecutiveFailures counts the consecutive failures of one request",
+  countConsecutiveFailures,
+  [
+    ["user error", 1],
+    ["user error marker error replay custom error", 3],
+    ["custom error marker error marker error custom error", 1],
+    ["user error marker error user error", 1],
+    ["user error marker call result error", 1],
+    ["user error marker call result marker error", 1],
+    ["user error marker answer marker error", 1],
+    ["user error marker marker error", 2],
+    ["user error replay aborted replay error", 2],
+    // The middle one is an overflow, from which Pi continued by itself.
+    ["user error replay error error", 2],
+    ["user error replay error continued error", 2],
+    ["custom error custom continued failed error user continued error", 3],
+    ["user failed error retried failed error retried error", 3],
+    ["user error retried call result error", 1],
+    ["user error marker aborted discarded marker error", 2],
+    ["user answer custom continued error", 1],
+    ["user omitted:length failed replay omitted:length", 2],
+  ],
+);
 
 testTable(
   "getInjectedMessages returns the custom messages before the first response",

@@ -3,9 +3,9 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { findRetriedResponse } from "../../dist/turn/legacy/state.js";
-import { getSummaryError, getLastActivityTime } from "../../dist/turn/legacy/summary.js";
-import { getEffectiveSystemPrompt } from "../../dist/turn/legacy/system-prompt.js";
+import { findRetriedResponse } from "../../dist/turn/before-0.99/state.js";
+import { getSummaryError, getLastActivityTime } from "../../dist/turn/before-0.99/summary.js";
+import { getEffectiveSystemPrompt } from "../../dist/turn/before-0.99/system-prompt.js";
 import { isReplay, getRepeatableMessages } from "../../dist/turn/turn-start.js";
 import { INITIAL_STATE, hasFailed, isBusy, reduceTurnState } from "../../dist/turn/state.js";
 import { parseMessage, parseMessages } from "../support/histories.js";
@@ -64,7 +64,7 @@ function testTable(name, initialState, getActual, rows) {
   });
 }
 
-const LEGACY_STATE = { ...INITIAL_STATE, legacy: {} };
+const INFERRED_STATE = { ...INITIAL_STATE, inferred: {} };
 
 testTable(
   "each failed run is appended once, unless Pi recovers from its overflow",
@@ -89,6 +89,8 @@ testTable(
     ["run fail:aborted settle", ["ended", true, [true]]],
     ["run fail:aborted settle:aborted", ["ended", true, [false]]],
     ["fail idle", ["ended", true, [true]]],
+    ["run fail failure_final", ["open", false, [true]]],
+    ["run fail failure_final run fail failure_final settle", ["ended", true, [true, true]]],
   ],
 );
 
@@ -132,6 +134,13 @@ testTable(
     ["resume:marker resume_timeout", [undefined, false, [false]]],
     ["resume:marker shutdown:reload", ["run", true, []]],
     ["resume:marker shutdown:quit", [undefined, false, [false]]],
+    ["resume:continuation settle", ["continuation", true, []]],
+    ["resume:continuation run", [undefined, false, [true]]],
+    ["resume:continuation cancel", [undefined, false, [false]]],
+    ["resume:continuation resume:marker run +marker", [undefined, false, [true]]],
+    ["resume:steering run +custom withdraw", ["steered", true, []]],
+    ["resume:steering run +custom withdraw run +marker", [undefined, false, [true]]],
+    ["resume:release", [undefined, false, []]],
   ],
 );
 
@@ -180,7 +189,7 @@ testTable(
 
 testTable(
   "on old releases, a run after an answer may be a new turn",
-  LEGACY_STATE,
+  INFERRED_STATE,
   describeTurnStart,
   [
     [`${FIRST_TURN} run +custom:inbound`, CUSTOM_START],
@@ -208,8 +217,8 @@ testTable(
 
 testTable(
   "an old release is busy while it starts a prompt or summarizes",
-  LEGACY_STATE,
-  (turn) => [isBusy(turn), turn.legacy.summary],
+  INFERRED_STATE,
+  (turn) => [isBusy(turn), turn.inferred.summary],
   [
     ["", [false, undefined]],
     ["announce run +user", [true, undefined]],
@@ -228,10 +237,10 @@ testTable(
 
 testTable(
   "findRetriedResponse detects a retry, in requests without and with the failed response",
-  LEGACY_STATE,
-  ({ legacy }) =>
+  INFERRED_STATE,
+  ({ inferred }) =>
     [[], parseMessages("error")].map(
-      (request) => findRetriedResponse(legacy, request) !== undefined,
+      (request) => findRetriedResponse(inferred, request) !== undefined,
     ),
   [
     ["run", [false, false]],
@@ -264,9 +273,9 @@ test("only a failed response with the overflow's timestamp retains the overflow"
   const turn = "+error compact compacted:retry run +user"
     .split(" ")
     .map(parseEvent)
-    .reduce(reduceTurnState, LEGACY_STATE);
+    .reduce(reduceTurnState, INFERRED_STATE);
   const getOverflow = (line) =>
-    reduceTurnState(turn, { type: "context", messages: parseMessages(line) }).legacy.overflow;
+    reduceTurnState(turn, { type: "context", messages: parseMessages(line) }).inferred.overflow;
   assert.deepEqual(
     ["error user", "answer", "user error"].map((line) => !!getOverflow(line)),
     [true, false, false],

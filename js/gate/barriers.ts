@@ -8,7 +8,7 @@ import { trackInput } from "../recovery/track-events.js";
 import { getTracker } from "../recovery/tracker.js";
 import { isTransient } from "../release/transient.js";
 import { runAndLogError } from "../stderr.js";
-import { findRetriedResponse } from "../turn/legacy/state.js";
+import { findRetriedResponse } from "../turn/before-0.99/state.js";
 import type { ExtensionInstance } from "./instance.js";
 import { checkSeat } from "./variables.js";
 
@@ -50,8 +50,8 @@ export function installBarriers(instance: ExtensionInstance): void {
     const tracker = getTracker(pi, ctx);
     const isAborted = ctx.signal?.aborted;
 
-    const { legacy } = tracker.turn;
-    const retried = legacy && !isAborted ? findRetriedResponse(legacy, messages) : undefined;
+    const { inferred } = tracker.turn;
+    const retried = inferred && !isAborted ? findRetriedResponse(inferred, messages) : undefined;
     // Pi also removes the response of an overflow, which is no retry. That error is not transient.
     if (retried && (await isTransient(retried)) !== false) {
       instance.closeOnError(() => throwRetryEnabled("began a retry, so it has"));
@@ -59,8 +59,9 @@ export function installBarriers(instance: ExtensionInstance): void {
     if (gate.closed) return park();
 
     runAndLogError("recording the turn", () => recordPendingResponse(tracker));
-    if (isAborted || !tracker.hasUnreportedFailures) return undefined;
-    await delayRequest(gate, tracker, ctx);
+    const delay = delayRequest(tracker, ctx);
+    if (!delay) return undefined;
+    await delay;
     // The settings can have changed during the delay.
     return checkGate(ctx) ? park() : undefined;
   });

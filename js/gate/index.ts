@@ -3,14 +3,17 @@
 import { ConnectorError } from "../errors.js";
 import { PI_VERSION } from "../index.js";
 import type { GateContext, GateHost } from "../pi/api.js";
+import { trackAborts } from "../recovery/abort.js";
 import { hideResumeArtifacts } from "../recovery/hide-artifacts.js";
 import { waitUntilIdle } from "../recovery/idle.js";
 import { type LastTurn, type TurnMessage, getLastTurn } from "../recovery/last-turn.js";
+import { reportFailures } from "../recovery/report.js";
 import { type ResumeOptions, resumeTurn } from "../recovery/resume.js";
 import { trackTurns } from "../recovery/track-events.js";
-import type { OnFailure, Tracker } from "../recovery/tracker.js";
+import type { FailureListener, Tracker } from "../recovery/tracker.js";
 import { type PiVersions, acceptRelease } from "../release/accept.js";
 import type { Failure } from "../turn/failure.js";
+import { isContinuing } from "../turn/state.js";
 import { checkSessionSeat, installBarriers } from "./barriers.js";
 import { closeGates, runLateCloseHooks } from "./close.js";
 import { type GateHooks, addHooks, getOrCreateGate, getProcessGate } from "./gates.js";
@@ -22,15 +25,21 @@ import { checkSeat } from "./variables.js";
 export { ACCEPTED_PI_VERSIONS } from "../release/listed.js";
 export type { Failure, GateContext, GateHost, LastTurn, PiVersions, ResumeOptions, TurnMessage };
 
+/** `signal` aborts on Escape, and when the session shuts down. */
+export type OnFailure = (
+  failure: Failure & { error: string },
+  options: { signal: AbortSignal },
+) => unknown;
+
 export interface RetryGateOptions extends GateHooks {
   /** Gates with one key are one gate, across reloads and copies of this module. */
   key?: string;
   /** The Pi releases to accept. Default: `[PI_VERSION]`. */
   piVersions?: PiVersions;
   /**
-   * Called once for each failed request, when Pi is idle. If Pi starts another request first, as for
-   * a queued message, that request waits until the handler settles or the delay of a `resume()` has
-   * elapsed. Each extension instance passes its own handler.
+   * Called once for each failed request: inside Pi's run for a transient failure or a usage limit,
+   * and otherwise once Pi has decided on it. Pi sends no request until the handler settles or the
+   * delay of a `resume()` has elapsed. Each extension instance passes its own handler.
    */
   onFailure?: OnFailure;
 }
@@ -39,6 +48,8 @@ export interface RetryGate {
   /** Whether this Pi runs in a seat. In the operator's own, the gate does nothing. */
   readonly managed: boolean;
   readonly closed: boolean;
+  /** True in an `agent_end` handler if the gate is about to continue the turn. Ignore that event. */
+  readonly isResuming: boolean;
   /** Runs the check for a handler's `ctx`, and returns whether the gate is closed. */
   check(ctx: GateContext): boolean;
   /** Closes the gate for a reason of the caller's own. */
@@ -50,10 +61,10 @@ export interface RetryGate {
    */
   idle(): Promise<void>;
   /**
-   * Waits for `delayMs` and then as `idle` does, and continues the failed or interrupted turn with
-   * no new message. Resolves to true once that turn has started. Resolves to false if the last turn
-   * was answered or aborted, or if during the wait `signal` aborts, Escape is pressed, another turn
-   * starts or the session changes.
+   * Keeps Pi busy for `delayMs`, and then continues the failed or interrupted turn with no new
+   * message. Resolves to true once that turn has continued. Resolves to false if the last turn was
+   * answered or aborted, or if during the wait `signal` aborts, Escape is pressed or the session
+   * changes.
    */
   resume(options?: ResumeOptions): Promise<boolean>;
   /** Returns the session's last turn, if it has one. Usable from `session_start` on. */
@@ -63,6 +74,7 @@ export interface RetryGate {
 const UNMANAGED_GATE: RetryGate = {
   managed: false,
   closed: false,
+  isResuming: false,
   check: () => false,
   close: () => {},
   idle: async () => {},
@@ -81,12 +93,17 @@ export function installRetryGate(pi: GateHost, options?: RetryGateOptions): Retr
 
   const instance = new ExtensionInstance(pi, gate);
   try {
-    instance.bindSession(onFailure, key !== undefined || onFailure !== undefined);
+    instance.bindSession(
+      onFailure && createListener(onFailure),
+      key !== undefined || onFailure !== undefined,
+    );
     installBarriers(instance);
     const leader = instance.createLeaderHost();
     preventResends(leader);
     hideResumeArtifacts(leader);
+    trackAborts(leader);
     trackTurns(leader);
+    reportFailures(leader, gate);
     instance.unbindSession();
     installReloadWatchdog(instance);
   } catch (error) {
@@ -101,6 +118,12 @@ export function installRetryGate(pi: GateHost, options?: RetryGateOptions): Retr
   return createGateHandle(instance);
 }
 
+function createListener(onFailure: OnFailure): FailureListener {
+  return {
+    onFailure: ({ failure, error }, signal) => onFailure({ ...failure, error }, { signal }),
+  };
+}
+
 function createGateHandle(instance: ExtensionInstance): RetryGate {
   const { gate } = instance;
   const getTracker = (): Tracker => instance.getCurrentTracker();
@@ -113,6 +136,9 @@ function createGateHandle(instance: ExtensionInstance): RetryGate {
     managed: true,
     get closed() {
       return gate.closed;
+    },
+    get isResuming() {
+      return instance.tracker !== undefined && isContinuing(getTracker().turn);
     },
     check: (ctx) =>
       instance.closeOnError(() => {

@@ -2,7 +2,12 @@
 
 import { type Context, type GateContext, type GateHost, onLiveEvent } from "../pi/api.js";
 import { reportWhenIdle } from "../recovery/report.js";
-import { type Binding, type OnFailure, type Tracker, getTracker } from "../recovery/tracker.js";
+import {
+  type Binding,
+  type FailureListener,
+  type Tracker,
+  getTracker,
+} from "../recovery/tracker.js";
 import { getSharedValue } from "../shared-state.js";
 import { runAndLogError } from "../stderr.js";
 import type { Failure } from "../turn/failure.js";
@@ -62,13 +67,14 @@ export class ExtensionInstance {
     return this.tracker;
   }
 
-  bindSession(onFailure: OnFailure | undefined, isHost: boolean): void {
+  bindSession(listener: FailureListener | undefined, isHost: boolean): void {
     const { pi, gate } = this;
-    const logFailure: OnFailure = (failure) => appendFailure(gate, failure);
+    const logFailure = (failure: Failure): void => appendFailure(gate, failure);
     onLiveEvent(pi, BINDING_EVENTS, (_event, ctx) => {
       if (this.isReplaced) return;
       const tracker = this.attachSession(ctx);
-      tracker.bind({ pi: pi as Binding["pi"], ctx }, { gate, isHost, onFailure, logFailure });
+      tracker.bind({ pi: pi as Binding["pi"], ctx }, { isHost, logFailure });
+      tracker.subscribe(gate, listener);
       // A turn can have failed while this instance was loading.
       reportWhenIdle(tracker);
     });

@@ -8,6 +8,7 @@ import fs from "node:fs";
 import { ConnectorError } from "../errors.js";
 import { type Context, type Entry, onLiveEvent } from "../pi/api.js";
 import { readSessionEntries, readSessionHeader, getFileSize } from "../pi/session-file.js";
+import { pollUntil } from "../poll.js";
 import { getSharedValue } from "../shared-state.js";
 import { SHUTDOWN_TIMEOUT_MS } from "./close.js";
 import { joinSession } from "./gates.js";
@@ -18,12 +19,11 @@ const POLL_INTERVAL_MS = 100;
 
 export function installReloadWatchdog(instance: ExtensionInstance): void {
   const { pi, gate } = instance;
-  const timers = getSharedValue("reloadWatchdogs", (): NodeJS.Timeout[] => []);
+  const activations = getSharedValue("instanceActivations", () => ({ count: 0 }));
 
   // Only an event proves that an instance is active: a factory can install the gate and then throw.
   onLiveEvent(pi, ["session_start", "agent_start"], () => {
-    if (instance.isReplaced) return;
-    for (const timer of timers.splice(0)) clearInterval(timer);
+    if (!instance.isReplaced) activations.count++;
   });
 
   // A turn can still pass through this instance while Pi loads the next one.
@@ -47,7 +47,10 @@ export function installReloadWatchdog(instance: ExtensionInstance): void {
       if (readSessionEntries(file, startOffset, getFileSize(file)).some(isUngatedResponse))
         throw createGateLostError(reason, file);
     };
-    timers.push(setInterval(() => instance.closeOnError(checkSession), POLL_INTERVAL_MS).unref());
+    const activationCount = activations.count;
+    const isFinished = (): boolean =>
+      activations.count > activationCount || instance.closeOnError(checkSession);
+    void pollUntil(isFinished, { intervalMs: POLL_INTERVAL_MS, isReferenced: () => false });
   };
 
   onLiveEvent(pi, "session_shutdown", ({ reason, targetSessionFile }, ctx) => {

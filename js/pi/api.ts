@@ -17,11 +17,16 @@ export interface GateContext {
 export interface Context extends GateContext {
   readonly sessionManager: SessionManager;
   readonly model?: Model;
-  readonly modelRegistry: { find(provider?: string, id?: string): Model | undefined };
+  readonly modelRegistry: {
+    find(provider?: string, id?: string): Model | undefined;
+    getAll(): Model[];
+    hasConfiguredAuth(model: Model): boolean;
+  };
   readonly signal?: AbortSignal;
   readonly ui: Ui;
   isIdle(): boolean;
   abort(): void;
+  shutdown(): void;
   getSystemPrompt(): string;
 }
 
@@ -34,37 +39,26 @@ export type SessionManager = GateContext["sessionManager"] & {
 
 export interface Ui {
   setStatus(key: string, text: string | undefined): void;
-  /** A program that embeds Pi can bind a UI without this method. */
-  setWidget?(key: string, createComponent: ((tui: Tui) => object) | undefined): void;
-  /** Returns the function that unsubscribes `listener`. */
-  onTerminalInput(listener: (data: string) => { consume: boolean } | undefined): () => void;
-}
-
-export interface Tui {
-  getFocusedComponent?(): Component | null;
-  /** Private. It is read only on the releases that predate `getFocusedComponent`. */
-  focusedComponent?: Component | null;
-}
-
-/** Pi's editor and its subclasses have these members. */
-interface Component {
-  actionHandlers?: unknown;
-  isShowingAutocomplete?(): boolean;
+  notify(text: string, level: "warning"): void;
 }
 
 export interface GateHost {
   /** Pi's `ExtensionAPI` has one overload for each event, and the set differs between releases. */
   on(event: never, handler: never): unknown;
   /** The settings that Pi has in memory, from 0.99.1 on. */
-  getSettings?(): { retry?: { enabled?: unknown } };
+  getSettings?(): { retry?: { enabled?: unknown }; modelThinkingLevels?: Record<string, string> };
 }
 
 /** The members of Pi's `ExtensionAPI` that change a session. */
 export interface Actions {
-  sendMessage(message: object, options: { triggerTurn: boolean }): void;
+  sendMessage(message: object, options: { triggerTurn: true } | { deliverAs: "steer" }): void;
   /** Releases before 0.84.2 take no options, and expand nothing. */
   sendUserMessage(text: string, options: { expandPromptTemplates: boolean }): void;
   appendEntry(customType: string, data?: unknown): void;
+  /** Resolves to false if `model` has no credentials. */
+  setModel(model: Model): Promise<boolean>;
+  getThinkingLevel(): string;
+  setThinkingLevel(level: string): void;
 }
 
 export const BEDROCK_API = "bedrock-converse-stream";
@@ -74,6 +68,8 @@ export interface Model {
   id: string;
   api: string;
   baseUrl: string;
+  /** Has "image" if the model accepts images. */
+  input: string[];
 }
 
 export interface Message {
@@ -109,7 +105,7 @@ export interface Entry {
   cwd?: unknown;
 }
 
-/** From Pi 0.87.0 on, `turn_end` has a `context`, and a handler can add entries to the session. */
+/** From Pi 0.87.0 on, the event has a `context`, and a handler can add entries to the session. */
 interface TurnBoundary {
   entries: object[];
   context?: { contextEntries: { sourceEntry: Entry; messages: Message[] }[] };
@@ -135,7 +131,7 @@ interface Events {
   agent_start: unknown;
   agent_end: { messages: Message[] };
   turn_end: TurnBoundary;
-  agent_before_settle: unknown;
+  agent_before_settle: TurnBoundary;
   agent_settled: { aborted?: boolean };
   message_start: { message: Message };
   message_end: { message: Message };
@@ -173,6 +169,27 @@ export function isDisposed(ctx: Context): boolean {
   } catch {
     return true;
   }
+}
+
+/** Returns true in print and JSON mode, where Pi sends its prompts in order and then exits. */
+export function isScriptMode({ mode }: GateContext): boolean {
+  return mode === "print" || mode === "json";
+}
+
+export function getModelName({ provider, id }: Model): string {
+  return `${provider}/${id}`;
+}
+
+/** Searches the current branch from its end, without copying it. */
+export function findLastEntry(
+  session: SessionManager,
+  predicate: (entry: Entry) => boolean,
+): Entry | undefined {
+  let entry = session.getLeafEntry();
+  while (entry && !predicate(entry)) {
+    entry = entry.parentId ? session.getEntry(entry.parentId) : undefined;
+  }
+  return entry;
 }
 
 export function findLastResponse(messages: Message[]): Message | undefined {

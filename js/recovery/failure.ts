@@ -1,10 +1,11 @@
 // Builds the one description of a failure, for `onFailure`, the session, the failures file and the
 // exit status of `run`.
 
+import { getAddon } from "../addon.js";
 import { type Context, type Message, getHistory } from "../pi/api.js";
 import { isTransient } from "../release/transient.js";
 import type { FailedRun } from "../turn/event.js";
-import { countAttempts } from "../turn/history.js";
+import { countConsecutiveFailures } from "../turn/history.js";
 import { appendFailureEntry, recordAbort } from "./outcome-entries.js";
 import { savePromptFile } from "./prompt-file.js";
 import { reportWhenIdle } from "./report.js";
@@ -29,7 +30,7 @@ export async function saveFailure(
   const time = new Date().toISOString();
   const model = `${response.provider}/${response.model}`;
   const sessionId = tracker.session.getSessionId!();
-  const attempt = countAttempts(history);
+  const attempt = countConsecutiveFailures(history);
   // A reload can dispose of `ctx` during the `await`.
   const wasAborted = ctx.signal?.aborted;
   const systemPrompt = ctx.getSystemPrompt();
@@ -38,7 +39,8 @@ export async function saveFailure(
     isAwsRetry(response.api, error, httpResponses) || (await isTransient(response)) === true;
   const failure = { sessionId, time, model, transient, attempt, ...retryInfo };
   appendFailureEntry(tracker, failure);
-  return { failure, error, isRetryable: transient, wasAborted, systemPrompt };
+  const failureClass = getAddon().classifyFailure({ ...failure, error });
+  return { failure, error, ...failureClass, wasAborted, systemPrompt };
 }
 
 /** Makes `failed` the failure of the latest run, and schedules its report. */

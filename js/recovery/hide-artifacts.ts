@@ -1,6 +1,6 @@
 // Removes resume artifacts from the requests to the model.
 
-import { type Event, type GateHost, type Message, onLiveEvent } from "../pi/api.js";
+import { type Entry, type Event, type GateHost, type Message, onLiveEvent } from "../pi/api.js";
 import { isMarker } from "../turn/marker.js";
 import { type MarkerDetails, findResumeArtifacts } from "../turn/resume-artifacts.js";
 import { getRepeatableMessages, isReplay } from "../turn/turn-start.js";
@@ -18,8 +18,8 @@ export function hideResumeArtifacts(pi: GateHost): void {
     return { message: { ...message, content: [], details } };
   });
 
-  // Before a prompt, Pi checks whether to compact. Its retry skips that check, which on 0.79.10 can
-  // even run the failed turn by itself.
+  // After a run and before a prompt, Pi checks whether to compact. Its retry skips that check, which
+  // on 0.79.10 can even run the failed turn by itself.
   onLiveEvent(pi, "session_before_compact", (_event, ctx) =>
     getTracker(pi, ctx).turn.pendingResume ? { cancel: true } : undefined,
   );
@@ -69,10 +69,11 @@ function addContextEdits({ entries, context }: Event<"turn_end">): object | unde
   const artifacts = findResumeArtifacts(candidates.map(({ messages }) => messages[0]!));
   const edits = candidates
     .filter(({ messages }) => artifacts.has(messages[0]!))
-    .map(({ sourceEntry }) => ({
-      type: "context_edit",
-      targetId: sourceEntry.id,
-      replacement: null,
-    }));
+    .map(({ sourceEntry }) => createOmission(sourceEntry));
   return { entries: [...entries, ...edits] };
+}
+
+/** Returns the session entry that omits the message of `entry` from every later request. */
+export function createOmission({ id }: Entry): object {
+  return { type: "context_edit", targetId: id, replacement: null };
 }

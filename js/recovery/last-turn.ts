@@ -50,7 +50,7 @@ function isRunning({ turn, binding }: Tracker): boolean {
   if (turn.pendingResume) return true;
   if (turn.phase !== "open") return false;
   // Before 0.99.1, Pi reports idle while it recovers from an overflow.
-  const isRecovering = turn.overflow !== undefined && turn.legacy?.summary !== undefined;
+  const isRecovering = turn.overflow !== undefined && turn.inferred?.summary !== undefined;
   return isRecovering || binding?.ctx.isIdle() === false;
 }
 

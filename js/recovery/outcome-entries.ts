@@ -8,13 +8,15 @@ import { type Message, getRecentHistory } from "../pi/api.js";
 import type { Failure } from "../turn/failure.js";
 import { isConversationMessage, needsPendingEntry } from "../turn/history.js";
 import { OUTCOME_ENTRY, type PendingResponse, classifyTurn, isResumable } from "../turn/outcome.js";
+import { isInterrupted } from "../turn/state.js";
 import { removeStalePromptFile } from "./prompt-file.js";
 import type { Tracker } from "./tracker.js";
 
 /** Call before each request of a turn. */
 export function recordPendingResponse(tracker: Tracker): void {
   const history = getRecentHistory(tracker.session);
-  const pending: PendingResponse = { continuesTurn: tracker.turn.hasRequest === true };
+  const { hasRequest = false, isRetry } = tracker.turn;
+  const pending: PendingResponse = { continuesTurn: hasRequest, ...(isRetry && { isRetry }) };
   if (needsPendingEntry(history, pending.continuesTurn)) {
     tracker.binding?.pi.appendEntry(OUTCOME_ENTRY.interrupted, pending);
   }
@@ -40,10 +42,15 @@ export function recordTerminatingTool(tracker: Tracker, messages: Message[]): vo
   tracker.binding?.pi.appendEntry(OUTCOME_ENTRY.answered);
 }
 
+/** Call after a run that the user did not abort, so that its aborted response ends no turn. */
+export function recordInterruption(tracker: Tracker): void {
+  if (classifyTurn(getRecentHistory(tracker.session)) !== "aborted") return;
+  tracker.binding?.pi.appendEntry(OUTCOME_ENTRY.interrupted);
+}
+
 /** Cancels the recovery of the last turn, in this process and in later ones. */
 export function recordAbort(tracker: Tracker): void {
-  // A shutdown aborts the run too, and the next process may resume that turn.
-  if (tracker.turn.isShutDown) return;
+  if (isInterrupted(tracker.turn)) return;
   tracker.dispatchEvent({ type: "cancel" });
   if (isResumable(classifyTurn(getRecentHistory(tracker.session)))) {
     tracker.binding?.pi.appendEntry(OUTCOME_ENTRY.aborted);

@@ -17,7 +17,7 @@ import { type InjectedMessage, getInjectedMessages } from "../turn/resume-artifa
 import type { Tracker } from "./tracker.js";
 
 /** The session entry in which 0.4.0 stored the raw prompt. */
-const LEGACY_TURN_START_ENTRY = "pi-retry-control-opening";
+const TURN_START_ENTRY = "pi-retry-control-opening";
 
 /** Replayed in place of a prompt that is unknown, or for a turn that had none. */
 export const EMPTY_PROMPT: RawPrompt = { text: "", expands: false };
@@ -60,7 +60,7 @@ export function removeStalePromptFile(tracker: Tracker): void {
 /** Returns the start of the last turn, which another process started. */
 export function loadTurnStart(tracker: Tracker): TurnStart {
   const turn = sliceLastTurn(getHistory(tracker.session));
-  const entry = turn.findLast(({ customType }) => customType === LEGACY_TURN_START_ENTRY);
+  const entry = turn.findLast(({ customType }) => customType === TURN_START_ENTRY);
   if (entry) {
     const { prompt, notes } = entry.details as { prompt: RawPrompt; notes: InjectedMessage[] };
     return { prompt, injectedMessages: notes };

@@ -1,18 +1,11 @@
 // Subscribes the tracker to Pi's events.
 
-import {
-  type Context,
-  type Event,
-  type GateHost,
-  type Message,
-  findLastResponse,
-  getHistory,
-  onLiveEvent,
-} from "../pi/api.js";
+import { type Event, type GateHost, findLastResponse, getHistory, onLiveEvent } from "../pi/api.js";
 import { getRecentRequests } from "../pi/requests.js";
 import type { FailedRun } from "../turn/event.js";
+import { recordAbortOn, recordAbortedRun } from "./abort.js";
 import { recordFailure, recordSummaryFailure, saveFailure } from "./failure.js";
-import { detectSummaryFailure, watchSummaries } from "./legacy-summaries.js";
+import { detectSummaryFailure, watchSummaries } from "./before-0.99.js";
 import { recordAbort, recordDiscardedResponse, recordTerminatingTool } from "./outcome-entries.js";
 import { detectPromptFile, removeStalePromptFile } from "./prompt-file.js";
 import { reportNextFailure } from "./report.js";
@@ -21,7 +14,7 @@ import { type Tracker, getTracker } from "./tracker.js";
 const STATE_EVENTS = ["agent_start", "after_provider_response", "session_compact"] as const;
 
 /** A handler has a cost: for `agent_before_settle`, Pi builds the whole context once more. */
-const LEGACY_STATE_EVENTS = [
+const INFERRED_STATE_EVENTS = [
   "agent_end",
   "agent_before_settle",
   "session_compact_failed",
@@ -38,7 +31,9 @@ export function trackTurns(pi: GateHost): void {
   if (!pi.getSettings) {
     // First, so that a failed summary is recorded before the event that ends its turn.
     watchSummaries(pi);
-    onLiveEvent(pi, LEGACY_STATE_EVENTS, (event, ctx) => getTracker(pi, ctx).dispatchEvent(event));
+    onLiveEvent(pi, INFERRED_STATE_EVENTS, (event, ctx) =>
+      getTracker(pi, ctx).dispatchEvent(event),
+    );
   }
   onLiveEvent(pi, STATE_EVENTS, (event, ctx) => getTracker(pi, ctx).dispatchEvent(event));
   trackSession(pi);
@@ -67,7 +62,7 @@ function trackSession(pi: GateHost): void {
     // After "quit", the next process can resume the turn.
     if (event.reason !== "quit") removeStalePromptFile(tracker);
     // Print mode shuts down as soon as its last turn ends, so no later poll would find Pi idle.
-    while (tracker.hasUnreportedFailures) reportNextFailure(tracker);
+    while (tracker.hasUnreportedFailures) void reportNextFailure(tracker);
   });
 }
 
@@ -80,7 +75,7 @@ function trackRuns(pi: GateHost): void {
   onLiveEvent(pi, "before_agent_start", (event, ctx) => {
     const tracker = getTracker(pi, ctx);
     const { type, prompt } = event;
-    const isNeeded = tracker.hasHost || tracker.turn.legacy !== undefined;
+    const isNeeded = tracker.hasHost || tracker.turn.inferred !== undefined;
     tracker.dispatchEvent(isNeeded ? event : { type, prompt });
   });
 
@@ -95,7 +90,7 @@ function trackRuns(pi: GateHost): void {
     const tracker = getTracker(pi, ctx);
     tracker.dispatchEvent(event);
     const { message } = event;
-    if (!isRequestFailure(message, tracker, ctx)) return undefined;
+    if (message.stopReason !== "error") return undefined;
     const history = [...getHistory(tracker.session), message];
     return saveFailure(tracker, message, ctx, history).then((failed) => {
       savedFailure = failed;
@@ -109,13 +104,13 @@ function trackRuns(pi: GateHost): void {
     const saved = savedFailure;
     savedFailure = undefined;
 
-    if (response && isRequestFailure(response, tracker, ctx)) {
+    if (response?.stopReason === "error") {
       // A later `message_end` handler can have changed the error.
       const isUnchanged = saved !== undefined && saved.error === response.errorMessage;
       recordFailure(tracker, isUnchanged ? saved : await saveFailure(tracker, response, ctx));
-      signal?.addEventListener("abort", () => recordAbort(tracker));
+      recordAbortOn(signal, tracker);
     }
-    if (signal?.aborted) recordAbort(tracker);
+    if (signal?.aborted) recordAbortedRun(tracker);
     else recordTerminatingTool(tracker, messages);
     removeStalePromptFile(tracker);
   });
@@ -137,7 +132,7 @@ function trackCompactions(pi: GateHost): void {
     if (phase !== "open" || !(failed || event.willRetry)) return;
     if (event.willRetry) recordDiscardedResponse(tracker);
     // Escape aborts only the compaction, where in plain Pi it would have cancelled the retry.
-    event.signal.addEventListener("abort", () => recordAbort(tracker));
+    recordAbortOn(event.signal, tracker);
   });
 
   // Only the summary for an overflow is part of the turn, which cannot continue without it.
@@ -145,9 +140,4 @@ function trackCompactions(pi: GateHost): void {
     const error = SUMMARY_ERROR_PATTERN.exec(errorMessage)?.[1];
     if (error && reason === "overflow") await recordSummaryFailure(getTracker(pi, ctx), error, ctx);
   });
-}
-
-/** Pi can save an error for a delayed request that was aborted, although it was never sent. */
-function isRequestFailure(message: Message, { turn }: Tracker, ctx: Context): boolean {
-  return message.stopReason === "error" && !(turn.isCancelled && ctx.signal?.aborted);
 }

@@ -14,4 +14,6 @@ export interface Failure {
   status?: number;
   /** The delay that the provider requested. */
   retryAfterMs?: number;
+  /** The provider's error message. Neither the session's entry nor the failures file has it. */
+  error?: string;
 }

@@ -1,4 +1,4 @@
-// Finds the boundaries, the attempts and the failure of the last turn in a session's history.
+// Finds the boundaries, the failure count and the failure of the last turn in a session's history.
 
 import type { Message } from "../pi/api.js";
 import type { Failure } from "./failure.js";
@@ -49,27 +49,34 @@ export function sliceLastTurn(history: Message[]): Message[] {
 }
 
 /** Returns the number of consecutive failures of the last request, whose response ends `history`. */
-export function countAttempts(history: Message[]): number {
-  let attemptCount = 1;
+export function countConsecutiveFailures(history: Message[]): number {
+  let failureCount = 1;
   for (const exchange of iterateExchangesBackward(history).drop(1)) {
     const { response, following } = exchange;
-    if (isToolRequest(response) || classifyExchange(exchange) === "answered") break;
-    if (!continuesTurn(exchange)) break;
-    // After an overflow, Pi sends the request again with no new message. That is no new attempt.
+    const outcome = classifyExchange(exchange);
+    if (isToolRequest(response) || outcome === "answered" || !continuesTurn(exchange)) break;
+    // After an overflow, Pi sends the request again with no new message. That does not count.
     const wasRepeated = following.some((message) => isMarker(message) || isInputMessage(message));
-    if (wasRepeated && classifyExchange(exchange) === "failed") attemptCount++;
+    const wasRetried = following.some((message) => getPendingResponse(message)?.isRetry);
+    if (wasRetried || (wasRepeated && outcome === "failed")) failureCount++;
   }
-  return attemptCount;
+  return failureCount;
 }
 
 /** Returns the recorded failure of the last request in `turn`, if that request failed. */
 export function findLastFailure(turn: Message[]): Failure | undefined {
   const index = turn.findLastIndex(({ customType }) => customType === OUTCOME_ENTRY.failed);
   if (index === -1) return undefined;
+  // An interruption saves an aborted response, also if it precedes the request.
+  const isInterrupted = classifyTurn(turn) === "interrupted";
+  const [response, ...laterResponses] = turn
+    .slice(index)
+    .filter((it) => it.role === "assistant" && !(isInterrupted && it.stopReason === "aborted"));
+  const failure = turn[index]!.details as Failure;
   // The entry precedes the response that it describes. A failed summary has no response.
-  const responses = turn.slice(index).filter(({ role }) => role === "assistant");
-  const isCurrent = responses.length <= 1 && responses.every((it) => it.stopReason === "error");
-  return isCurrent ? (turn[index]!.details as Failure) : undefined;
+  if (!response) return failure;
+  const isCurrent = response.stopReason === "error" && laterResponses.length === 0;
+  return isCurrent ? { ...failure, error: response.errorMessage } : undefined;
 }
 
 /**

@@ -21,6 +21,8 @@ export const OUTCOME_ENTRY = {
 export interface PendingResponse {
   /** True if the request is for a queued message or a recovered overflow, false for a new turn. */
   continuesTurn: boolean;
+  /** Set if a resume has continued the turn without a resume marker. */
+  isRetry?: true;
 }
 
 const OUTCOME_BY_ENTRY = new Map<string | undefined, TurnOutcome>(

@@ -7,11 +7,11 @@
 import type { HttpResponse } from "../pi/api.js";
 import type { FailedRun, TurnEvent } from "./event.js";
 import {
-  type LegacyState,
+  type InferredState,
   canEndWithoutEvent,
-  isLegacyBusy,
-  reduceLegacyState,
-} from "./legacy/state.js";
+  isInferredBusy,
+  reduceInferredState,
+} from "./before-0.99/state.js";
 import { isMarker } from "./marker.js";
 import { type StartState, isFirstMessage, reduceStartState } from "./turn-start.js";
 
@@ -23,10 +23,16 @@ export type TurnState = Readonly<{
   /** The failure of the latest run. */
   failed?: FailedRun;
   /**
-   * Every failed run, apart from overflows that Pi recovered from. A run is appended when its turn
-   * ends or the next run starts, since until then a failed summary can replace its failure.
+   * Every failed run, apart from overflows that Pi recovered from. A run is appended when it is
+   * reported, its turn ends or the next run starts. Until then a failed summary can replace its failure.
    */
   failures: readonly FailedRun[];
+  /** The number of leading `failures` that a resume has followed. */
+  resumedCount: number;
+  /** The failure that `--retries` has given up on, until the next resume. */
+  stopCause?: FailedRun;
+  /** Whether the current run continues a failed one without a resume marker, until its request. */
+  isRetry?: boolean;
   /** Set once Pi compacts for an overflow, until the next run. "recovered" follows a success. */
   overflow?: "compacting" | "recovering" | "recovered";
   /** Whether a compaction has started since Pi was last seen idle or starting a run. */
@@ -35,18 +41,23 @@ export type TurnState = Readonly<{
   isCancelled?: boolean;
   /** Whether the user has left the last turn for another branch or session. */
   isAbandoned?: boolean;
-  /** Whether Pi has emitted `session_shutdown` for any reason but a reload. */
+  /** Whether the gate has aborted the current run, which is no cancellation. */
+  isWithdrawn?: boolean;
+  /** Whether Pi has started to shut the session down, for any reason but a reload. */
   isShutDown?: boolean;
   /** Incremented by each event that cancels the wait before a resume. */
   cancellationCount: number;
   /** The latest request to the provider, with its response if Pi has emitted one. */
   request: { startTime: number; response?: HttpResponse };
-  /** The event that a resume is waiting for. */
-  pendingResume?: "input" | "run";
+  /**
+   * What a resume is waiting for: the `input` event of its replay, the first message of its run, any
+   * next run, or the marker that it has steered.
+   */
+  pendingResume?: "input" | "run" | "continuation" | "steered";
   /** For each earlier resume, whether Pi started the failed turn for it. */
   resumeResults: readonly boolean[];
   start: StartState;
-  legacy?: LegacyState;
+  inferred?: InferredState;
 }>;
 
 type StateChanges = Partial<TurnState> | undefined;
@@ -54,23 +65,42 @@ type StateChanges = Partial<TurnState> | undefined;
 export const INITIAL_STATE: TurnState = {
   phase: "none",
   failures: [],
+  resumedCount: 0,
   cancellationCount: 0,
   request: { startTime: 0 },
   resumeResults: [],
   start: {},
 };
 
+const PENDING_RESUME_BY_METHOD = {
+  replay: "input",
+  marker: "run",
+  continuation: "continuation",
+  steering: "steered",
+  release: undefined,
+} as const;
+
 export function reduceTurnState(state: TurnState, event: TurnEvent): TurnState {
   const changes = getChanges(state, event);
-  const start = reduceStartState(state.start, event, canStartTurn(state));
-  const legacy = state.legacy && reduceLegacyState(state.legacy, event);
-  if (!changes && start === state.start && legacy === state.legacy) return state;
-  return { ...state, ...changes, start, legacy };
+  const start = reduceStartState(state.start, event, canBeNewTurn(state));
+  const inferred = state.inferred && reduceInferredState(state.inferred, event);
+  if (!changes && start === state.start && inferred === state.inferred) return state;
+  return { ...state, ...changes, start, inferred };
 }
 
 /** Returns true during work that `ctx.isIdle()` does not count. */
-export function isBusy({ pendingResume, legacy }: TurnState): boolean {
-  return pendingResume !== undefined || (legacy !== undefined && isLegacyBusy(legacy));
+export function isBusy({ pendingResume, inferred }: TurnState): boolean {
+  return pendingResume !== undefined || (inferred !== undefined && isInferredBusy(inferred));
+}
+
+/** Returns true from the end of a wait in `agent_end` until the turn has continued. */
+export function isContinuing({ pendingResume }: TurnState): boolean {
+  return pendingResume === "continuation" || pendingResume === "steered";
+}
+
+/** Returns true if an abort of the current run is not the user's, and leaves the turn resumable. */
+export function isInterrupted({ isWithdrawn, isShutDown }: TurnState): boolean {
+  return isWithdrawn === true || isShutDown === true;
 }
 
 /** Returns true if the latest turn of this process has ended in a failure. */
@@ -92,19 +122,29 @@ function getChanges(state: TurnState, event: TurnEvent): StateChanges {
       const changes = { ...endTurn(state), ...settleResume(state, false) };
       return { ...changes, cancellationCount, isAbandoned: true, isShutDown: true };
     }
-    case "cancel":
-      return { cancellationCount, isCancelled: true };
+    case "shutdown_start":
+      return { isShutDown: true };
+    case "cancel": {
+      const changes = isContinuing(state) ? settleResume(state, false) : undefined;
+      return { ...changes, cancellationCount, isCancelled: true };
+    }
+    case "withdraw":
+      return { isWithdrawn: true };
 
     case "agent_start":
       return { ...startRun(state), cancellationCount };
     case "input_saved":
-      return { hasRequest: true };
+      return { hasRequest: true, isRetry: false };
     case "request_start":
       return { request: { startTime: event.time } };
     case "after_provider_response":
       return { request: { ...request, response: event } };
     case "failed":
       return { phase: "open", failed: event.failed, isCancelled: false };
+    case "failure_final":
+      return { failures: appendFailure(state, failed) };
+    case "retries_stopped":
+      return { stopCause: event.cause };
     case "session_before_compact":
       if (event.reason !== "overflow") return { isCompacting: true };
       return { isCompacting: true, overflow: event.willRetry ? "recovering" : "compacting" };
@@ -124,10 +164,17 @@ function getChanges(state: TurnState, event: TurnEvent): StateChanges {
       return state.isCompacting ? { ...endTurn(state), isCompacting: false } : endTurn(state);
 
     case "resume":
-      return { pendingResume: event.by === "replay" ? "input" : "run" };
+      return {
+        pendingResume: PENDING_RESUME_BY_METHOD[event.by],
+        resumedCount: state.failures.length,
+        stopCause: undefined,
+      };
     case "replay":
       return pendingResume && { pendingResume: "run" };
     case "message_end":
+      if (pendingResume === "steered") {
+        return isMarker(event.message) ? settleResume(state, true) : undefined;
+      }
       if (!isFirstMessage(state.start, event.message)) return undefined;
       return settleResume(state, isMarker(event.message));
     case "resume_timeout":
@@ -138,28 +185,38 @@ function getChanges(state: TurnState, event: TurnEvent): StateChanges {
 }
 
 function startRun(state: TurnState): StateChanges {
+  const isRetry = state.pendingResume === "continuation";
   return {
+    ...(isRetry && settleResume(state, true)),
     ...(state.overflow !== "recovered" && endTurn(state)),
-    ...(canStartTurn(state) && { hasRequest: false, isCancelled: false }),
+    ...(canBeNewTurn(state) && { hasRequest: false, isCancelled: false }),
     phase: "open",
     failed: undefined,
     overflow: undefined,
     isCompacting: false,
     isAbandoned: false,
+    isWithdrawn: false,
+    isRetry,
   };
 }
 
 function endTurn(state: TurnState, failed: FailedRun | undefined = state.failed): StateChanges {
   if (state.phase !== "open") return undefined;
-  const failures = failed ? [...state.failures, failed] : state.failures;
-  return { phase: "ended", failed, failures };
+  return { phase: "ended", failed, failures: appendFailure(state, failed) };
+}
+
+function appendFailure(
+  { failures }: TurnState,
+  failed: FailedRun | undefined,
+): readonly FailedRun[] {
+  return failed && failed !== failures.at(-1) ? [...failures, failed] : failures;
 }
 
 function settleResume({ pendingResume, resumeResults }: TurnState, result: boolean): StateChanges {
   return pendingResume && { pendingResume: undefined, resumeResults: [...resumeResults, result] };
 }
 
-function canStartTurn({ phase, legacy, failed, overflow }: TurnState): boolean {
+function canBeNewTurn({ phase, inferred, failed, overflow }: TurnState): boolean {
   if (phase !== "open") return true;
-  return legacy !== undefined && overflow !== "recovered" && canEndWithoutEvent(failed);
+  return inferred !== undefined && overflow !== "recovered" && canEndWithoutEvent(failed);
 }

@@ -22,11 +22,11 @@ export type StartState = Readonly<{
   injectedCount?: number;
 }>;
 
-/** `canStartTurn` is whether a run that starts without `before_agent_start` can be a new turn. */
+/** `canBeNewTurn` is whether a run that starts without `before_agent_start` can be a new turn. */
 export function reduceStartState(
   state: StartState,
   event: TurnEvent,
-  canStartTurn: boolean,
+  canBeNewTurn: boolean,
 ): StartState {
   switch (event.type) {
     case "input": {
@@ -38,14 +38,14 @@ export function reduceStartState(
     case "replay":
       return { ...state, pendingInput: "replay" };
     case "resume":
-      return { ...state, turnStart: event.turnStart };
+      return "turnStart" in event ? { ...state, turnStart: event.turnStart } : state;
     case "before_agent_start": {
       if (event.prompt === undefined) return { ...state, announcement: {} };
       const announcement = { prompt: state.pendingInput, baseSystemPrompt: event.systemPrompt };
       return { ...state, pendingInput: undefined, announcement };
     }
     case "agent_start": {
-      const expectedMessage = canStartTurn ? "first of a turn" : "first of a later run";
+      const expectedMessage = canBeNewTurn ? "first of a turn" : "first of a later run";
       return { ...state, expectedMessage };
     }
     case "message_end":

@@ -7,7 +7,7 @@
 import { type Message, findLastResponse } from "../../pi/api.js";
 import type { FailedRun, TurnEvent } from "../event.js";
 
-export type LegacyState = Readonly<{
+export type InferredState = Readonly<{
   /** Whether Pi is between `before_agent_start` and the request. */
   isStartingPrompt?: boolean;
   /** A compaction or a tree navigation. It is "done" once Pi has emitted its result. */
@@ -27,7 +27,7 @@ export type LegacyState = Readonly<{
   overflow?: Pick<Message, "timestamp">;
 }>;
 
-export function reduceLegacyState(state: LegacyState, event: TurnEvent): LegacyState {
+export function reduceInferredState(state: InferredState, event: TurnEvent): InferredState {
   switch (event.type) {
     case "before_agent_start":
       return { ...state, isStartingPrompt: true };
@@ -71,7 +71,7 @@ export function reduceLegacyState(state: LegacyState, event: TurnEvent): LegacyS
   }
 }
 
-export function isLegacyBusy({ isStartingPrompt, summary }: LegacyState): boolean {
+export function isInferredBusy({ isStartingPrompt, summary }: InferredState): boolean {
   return isStartingPrompt === true || summary !== undefined;
 }
 
@@ -84,7 +84,10 @@ export function canEndWithoutEvent(failed: FailedRun | undefined): boolean {
 }
 
 /** Returns the failed response, if a request with `messages` has the form of Pi's retry of it. */
-export function findRetriedResponse(state: LegacyState, messages: Message[]): Message | undefined {
+export function findRetriedResponse(
+  state: InferredState,
+  messages: Message[],
+): Message | undefined {
   const { response, hasLaterRun, hasLaterSummary, hasNewMessage, overflow } = state;
   if (response?.stopReason !== "error" || !hasLaterRun || overflow) return undefined;
   if (!hasNewMessage) return response;
@@ -93,6 +96,6 @@ export function findRetriedResponse(state: LegacyState, messages: Message[]): Me
   return isInRequest || hasLaterSummary ? undefined : response;
 }
 
-function containsOverflow(messages: Message[], overflow: LegacyState["overflow"]): boolean {
+function containsOverflow(messages: Message[], overflow: InferredState["overflow"]): boolean {
   return messages.some((it) => it.stopReason === "error" && it.timestamp === overflow?.timestamp);
 }

@@ -3,7 +3,14 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { RETRY_ON, UNAVAILABLE, readText, waitUntil, writeFile } from "../support/index.js";
+import {
+  RELEASES,
+  RETRY_ON,
+  UNAVAILABLE,
+  readText,
+  waitUntil,
+  writeFile,
+} from "../support/index.js";
 import { sendReply } from "../support/provider.ts";
 import { createTruncatedStream, getPrompts } from "../support/resumes.js";
 import { FULL_CONTEXT, OK, createEmbeddedPi, testEachRelease } from "../support/seat.js";
@@ -55,8 +62,8 @@ testEachRelease(
     assert.ok(secondTime - firstTime >= 400, `${secondTime - firstTime} ms`);
     assert.deepEqual([results, turn.seat.turns.map(getPrompts)], [[true], [["a"], ["a", "b"]]]);
 
-    const [failure] = turn.embeddedPi.failures;
-    assert.deepEqual([failure.status, failure.retryAfterMs], [429, 400]);
+    const [{ error, ...failure }] = turn.embeddedPi.failures;
+    assert.deepEqual([failure.status, failure.retryAfterMs, error], [429, 400, "429 slow down"]);
     assert.deepEqual(JSON.parse(readText(turn.failuresFile)), failure);
     const lastTurn = turn.gate.getLastTurn();
     assert.deepEqual([lastTurn.state, getTexts(lastTurn)], ["answered", ["a", "b"]]);
@@ -136,14 +143,16 @@ for (const [name, cancel] of Object.entries(CANCELLATIONS)) {
     assert.equal(turn.gate.getLastTurn()?.state, name === "an abort" ? "aborted" : undefined);
 
     await turn.embeddedPi.deliverMessage("next");
-    const expected = name === "an abort" ? ["a", "b", "next"] : ["next"];
+    // Only Escape clears Pi's queue. The newest release keeps "b" there until its next run.
+    const afterAbort = release === RELEASES[0] ? ["a", "b", "next"] : ["a", "next", "b"];
+    const expected = name === "an abort" ? afterAbort : ["next"];
     assert.deepEqual(turn.seat.turns.map(getPrompts), [["a"], expected]);
     assert.equal(turn.embeddedPi.failures.length, 1);
   });
 }
 
 testEachRelease(
-  "a restart during the delay finds the failure and both messages",
+  "a restart during the delay finds the failure, and not the queued message",
   async (t, release) => {
     const controller = new AbortController();
     t.after(() => controller.abort());
@@ -153,10 +162,10 @@ testEachRelease(
     await waitUntil(() => turn.embeddedPi.failures.length === 1);
     const restartedPi = await turn.embeddedPi.restart();
     const lastTurn = restartedPi.gate.getLastTurn();
-    assert.deepEqual([lastTurn.state, getTexts(lastTurn)], ["interrupted", ["a", "b"]]);
+    assert.deepEqual([lastTurn.state, getTexts(lastTurn)], ["failed", ["a"]]);
     assert.ok(lastTurn.failure.retryAfterMs > 500_000);
     await restartedPi.resume();
-    assert.deepEqual(turn.seat.turns.map(getPrompts), [["a", "b"]]);
+    assert.deepEqual(getPrompts(turn.seat.turns.at(-1)), ["a"]);
   },
 );
 
@@ -174,11 +183,11 @@ for (const hasQueuedMessage of [false, true]) {
   const suffix = hasQueuedMessage ? ", even with a queued message" : "";
 
   testEachRelease(
-    `a cancelled compaction after a 503 sends no request${suffix}`,
+    `a cancelled compaction after a 401 sends no request${suffix}`,
     async (t, release) => {
       const embeddedPi = await createEmbeddedPi(t, release);
       const { seat } = embeddedPi;
-      // The first compaction fails, so the context still exceeds the threshold after the 503.
+      // The first compaction fails, so the context still exceeds the threshold after the 401.
       seat.summaryReplies = [{ status: 401 }];
       seat.replies = [OK, FULL_CONTEXT];
       const results = [];
@@ -189,7 +198,7 @@ for (const hasQueuedMessage of [false, true]) {
       const failRequest = (response) => {
         seat.summaryReplies = [() => embeddedPi.session.abortCompaction()];
         if (hasQueuedMessage) embeddedPi.send("queued");
-        sendReply(response, UNAVAILABLE);
+        sendReply(response, { status: 401 });
       };
       seat.replies = [failRequest, OK];
       await embeddedPi.deliverMessage("c");

@@ -2,12 +2,13 @@
 
 import { type GateHost, onLiveEvent } from "../pi/api.js";
 import { getRecentRequests } from "../pi/requests.js";
+import { pollUntil } from "../poll.js";
 import {
   INACTIVITY_TIMEOUT_MS,
   type Summary,
   getLastActivityTime,
   getSummaryError,
-} from "../turn/legacy/summary.js";
+} from "../turn/before-0.99/summary.js";
 import { recordSummaryFailure } from "./failure.js";
 import { type Tracker, getTracker } from "./tracker.js";
 
@@ -31,8 +32,8 @@ export function watchSummaries(pi: GateHost): void {
  * not wait for `INACTIVITY_TIMEOUT_MS`, so call this before its next step.
  */
 export function detectSummaryFailure(tracker: Tracker): Promise<void> | undefined {
-  const { phase, overflow, request, legacy } = tracker.turn;
-  if (phase !== "open" || !overflow || legacy?.summary !== "started") return undefined;
+  const { phase, overflow, request, inferred } = tracker.turn;
+  if (phase !== "open" || !overflow || inferred?.summary !== "started") return undefined;
   const ctx = tracker.binding?.ctx;
   if (!ctx) return undefined;
   const summary = { model: ctx.model, startedAt: request.startTime };
@@ -42,16 +43,11 @@ export function detectSummaryFailure(tracker: Tracker): Promise<void> | undefine
 }
 
 function waitUntilInactive(summary: Summary, tracker: Tracker): Promise<void> {
-  return new Promise((resolve) => {
-    const timer = setInterval(() => {
-      const now = performance.now();
-      const isDone = tracker.turn.legacy?.summary !== "started";
-      summary.doneAt = isDone ? (summary.doneAt ?? now) : undefined;
-      const inactiveMs = now - getLastActivityTime(summary, getRecentRequests(), now);
-      if (inactiveMs < INACTIVITY_TIMEOUT_MS) return;
-      clearInterval(timer);
-      resolve();
-    }, POLL_INTERVAL_MS);
-    timer.unref();
-  });
+  const isInactive = (): boolean => {
+    const now = performance.now();
+    const isDone = tracker.turn.inferred?.summary !== "started";
+    summary.doneAt = isDone ? (summary.doneAt ?? now) : undefined;
+    return now - getLastActivityTime(summary, getRecentRequests(), now) >= INACTIVITY_TIMEOUT_MS;
+  };
+  return pollUntil(isInactive, { intervalMs: POLL_INTERVAL_MS, isReferenced: () => false });
 }

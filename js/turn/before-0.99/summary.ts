@@ -39,7 +39,7 @@ export function getLastActivityTime(
 
 /**
  * Returns an error message for the first failed request of `summary`, worded for the patterns of
- * Pi's retry rule. The response body is not observable, so the status alone decides `transient`.
+ * Pi's retry rule. Pi's own wording of the error is unknown, so the status alone decides `transient`.
  */
 export function getSummaryError(
   summary: Summary,

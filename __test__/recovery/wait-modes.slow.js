@@ -11,7 +11,7 @@ import { OK, createSeat, testEachRelease } from "../support/seat.js";
 
 const ONE_HOUR_MS = 3_600_000;
 
-/** Queues a custom message after the first run, and resumes each failure after `delayMs`. */
+/** Steers a custom message during the first request, and resumes each failure after `delayMs`. */
 function registerHost(pi, { install, log, delayMs }) {
   const gate = install({
     key: "host",
@@ -21,8 +21,8 @@ function registerHost(pi, { install, log, delayMs }) {
     },
   });
   let isQueued = false;
-  pi.on("agent_end", () => {
-    if (!isQueued) pi.sendMessage({ customType: "inbox", content: "b" }, { deliverAs: "followUp" });
+  pi.on("before_provider_request", () => {
+    if (!isQueued) pi.sendMessage({ customType: "inbox", content: "b" }, { deliverAs: "steer" });
     isQueued = true;
   });
 }
@@ -69,7 +69,7 @@ testEachRelease("an RPC abort during the delay sends no request", async (t, rele
 
   sendCommand({ type: "prompt", message: "c" });
   await waitUntil(() => seat.turns.length === 2);
-  assert.deepEqual(getPrompts(seat.turns[1]), ["a", "b", "c"]);
+  assert.deepEqual(getPrompts(seat.turns[1]).toSorted(), ["a", "b", "c"]);
   child.stdin.end();
   await once(child, "close");
 });
