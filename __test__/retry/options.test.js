@@ -17,8 +17,8 @@ test("an invalid job option exits with 2, names the option and sends nothing", a
     ["run --job a --fallback-model lab/m -- -p hi", "--retries"],
     ["run --job a --resume-failed -- -p hi", "--resume-failed"],
     ["run --job a -- --session-id b -p hi", "--job"],
-    ["run --retries 1 -- --no-session -p hi", "--no-session"],
-    ["run --retries 1 -- --mode rpc", "rpc"],
+    ["run --job a --retries 1 -- --no-session -p hi", "--no-session"],
+    ["run --job a --retries 1 -- --mode rpc", "rpc"],
     ["resume unknown", "unknown"],
     ["abandon unknown", "unknown"],
   ];

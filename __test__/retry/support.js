@@ -75,3 +75,6 @@ export function createErrorReply(status, headers, message, errorFields) {
     response.end(JSON.stringify({ error: { message, ...errorFields }, message }));
   };
 }
+
+/** Returns a reply with a 429 that Pi does not retry. */
+export const createUsageLimit = (headers) => createErrorReply(429, headers, "insufficient_quota");
