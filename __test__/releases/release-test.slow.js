@@ -34,7 +34,7 @@ import {
 
 const [PIN, NEWEST] = RELEASES;
 const TEST_NOTICE = /^pi-retry-control: Pi 99\.0\.0 is not a listed release; testing it/gm;
-const CHECK_COUNT = 5;
+const CHECK_COUNT = 6;
 const POOLED_CHECK = "a pooled seat keeps its settings";
 
 /** Asserts that a seat logged no error, and announced the release test `noticeCount` times. */

@@ -7,7 +7,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 
 import { SHUTDOWN_TIMEOUT_MS } from "../gate/close.js";
-import { installRetryGate } from "../gate/index.js";
+import { type OnFailure, installRetryGate } from "../gate/index.js";
+import { onEvent } from "../pi/api.js";
 import { getSharedValue } from "../shared-state.js";
 
 const SLOW_HANDLER_MS = 100;
@@ -21,10 +22,20 @@ const TRANSITIONS: Record<string, (ctx: ExtensionCommandContext) => Promise<unkn
 };
 
 export default function installTestGate(pi: ExtensionAPI): void {
-  const { version, closesGate } = JSON.parse(process.env.RELEASE_TEST_OPTIONS ?? "");
+  const { version, closesGate, resumesFailure } = JSON.parse(
+    process.env.RELEASE_TEST_OPTIONS ?? "",
+  );
   // Pi has read the project's settings by now, and the gate has not.
   fs.rmSync(".pi/settings.json", { force: true });
-  const gate = installRetryGate(pi, { piVersions: [version], terminate: exitAfterTimeout });
+  const resumeFirstFailure: OnFailure = ({ attempt }) =>
+    attempt === 1 && gate.resume({ delayMs: SLOW_HANDLER_MS });
+  const gate = installRetryGate(pi, {
+    piVersions: [version],
+    terminate: exitAfterTimeout,
+    onFailure: resumesFailure ? resumeFirstFailure : undefined,
+  });
+  // A turn that starts again from idle must not count as a continuation.
+  if (resumesFailure) onEvent(pi, "agent_settled", () => process.exit(1));
   if (closesGate) {
     pi.on("agent_start", () => sleep(SLOW_HANDLER_MS).then(() => gate.close("closed by the test")));
   }

@@ -3,8 +3,8 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { installRetryGate } from "pi-retry-control/gate";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type RetryGateOptions, installRetryGate } from "pi-retry-control/gate";
 
 export interface ProbeOptions {
   /** Omits the gate, for a control. */
@@ -17,6 +17,10 @@ export interface ProbeOptions {
   closesAtTool?: boolean;
   /** Adds to the system prompt, and injects a message with each prompt. */
   injectsMessages?: boolean;
+  /** Resumes each failure from `onFailure` after this delay, and logs whether Pi was busy. */
+  resumeDelayMs?: number;
+  /** Steers a custom message during the first request. */
+  steersMessage?: boolean;
   logsEvents?: boolean;
 }
 
@@ -41,7 +45,14 @@ export default function installProbe(pi: ExtensionAPI): void {
     process.env.PROBE ?? "",
   );
   if (probe.revertsProject) fs.rmSync(".pi/settings.json", { force: true });
-  const options = {
+  let context: ExtensionContext | undefined;
+  const resumeTurn = async (): Promise<void> => {
+    await sleep(probe.resumeDelayMs);
+    fs.writeSync(2, context?.isIdle() ? "waited idle\n" : "waited busy\n");
+    await gate?.resume();
+  };
+  const options: RetryGateOptions = {
+    onFailure: probe.resumeDelayMs === undefined ? undefined : resumeTurn,
     piVersions: [version],
     terminate: probe.closesAtTool ? scheduleExit : undefined,
   };
@@ -49,6 +60,13 @@ export default function installProbe(pi: ExtensionAPI): void {
   // The pinned Pi's types lack the events of later releases.
   const on = pi.on as (name: string, handler: (event: Event) => unknown) => void;
 
+  pi.on("session_start", (_event, ctx) => void (context = ctx));
+  let needsSteering = probe.steersMessage;
+  on("before_provider_request", () => {
+    const message = { customType: "inbox", content: "steered", display: true };
+    if (needsSteering) pi.sendMessage(message, { deliverAs: "steer" });
+    needsSteering = false;
+  });
   on("tool_call", () => void (probe.closesAtTool && gate?.close("closed by the probe")));
   if (probe.enablesProjectRetry) {
     on("agent_end", () => fs.writeFileSync(".pi/settings.json", '{"retry":null}'));

@@ -21,6 +21,9 @@ const COMPACTION_SETTINGS = { compaction: { keepRecentTokens: 1 } };
 /** 0.81.1 to 0.87.1 retry summaries, and expose neither the retry nor the setting to extensions. */
 const HIDES_SUMMARY_RETRY = /^0\.8[1-7]\./;
 
+/** 0.86 has no `agent_before_settle`, and unlike earlier releases ends a turn at an abort. */
+const ABORT_ENDS_STEERED_TURN = /^0\.86\./;
+
 function assertTerminated(result: FixtureResult, cause: RegExp, ...counts: number[]): string {
   const summary = assertGateClosed(result, cause, ...counts);
   assert.ok(result.status === 143 || result.status === "SIGTERM", `exit ${result.status}`);
@@ -38,6 +41,19 @@ export const REQUEST_CHECKS: Record<string, ContractCheck> = {
       prompts: ["a", "/resume-all", "b"],
     });
     assert.deepEqual(resumed.requests, retried.requests, resumed.stderr);
+    return `${assertGateOpen(resumed, 6)}, each as Pi's own retry sends it`;
+  },
+
+  "a wait in agent_end": async (pi, sandbox) => {
+    const replies = [UNAVAILABLE, TOOL_CALL, UNAVAILABLE, UNAVAILABLE, OK];
+    const steersMessage = !ABORT_ENDS_STEERED_TURN.test(pi.version);
+    const probe = { injectsMessages: true, resumeDelayMs: 50, steersMessage };
+    const fixture = { replies, prompts: ["a", "b"], probe };
+    const retried = await runFixture(pi, sandbox, { ...fixture, unmanaged: true });
+    const resumed = await runFixture(pi, sandbox, fixture);
+    assert.deepEqual(resumed.requests, retried.requests, resumed.stderr);
+    assert.deepEqual([resumed.status, resumed.stdout], [0, retried.stdout]);
+    assert.deepEqual(resumed.stderr.match(/^waited \w+/gm), Array(3).fill("waited busy"));
     return `${assertGateOpen(resumed, 6)}, each as Pi's own retry sends it`;
   },
 

@@ -151,7 +151,7 @@ impl ReleaseTest<'_> {
     }
 
     fn create_variables(&self, check: &Check, home_dir: &str) -> Variables {
-        let options = json!({ "version": self.target.version, "closesGate": check.closes_gate });
+        let options = json!({ "version": self.target.version, "closesGate": check.closes_gate, "resumesFailure": check.resumes_failure });
         let mut variables: Variables = self.target.env.iter().cloned().collect();
         variables.extend(OFFLINE_VARIABLES.map(|(name, value)| (name, value.to_owned())));
         variables.insert("HOME", home_dir.to_owned());

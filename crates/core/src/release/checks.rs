@@ -12,6 +12,8 @@ pub struct Check {
     pub project_settings: &'static str,
     /// Whether a slow handler closes the gate when the turn starts.
     pub closes_gate: bool,
+    /// Whether `onFailure` resumes the first failure, after a delay.
+    pub resumes_failure: bool,
     /// The transitions that follow start-up. Pi gets one prompt after start-up and after each.
     pub transitions: &'static [&'static str],
     /// The number of requests that Pi may send for each prompt.
@@ -25,6 +27,7 @@ const SEAT_SENDS_ONCE: Check = Check {
     seat_kind: Some(SeatKind::Supervised),
     project_settings: "{}",
     closes_gate: false,
+    resumes_failure: false,
     transitions: &[],
     expected_request_count: 1..=1,
     expected_error_code: None,
@@ -52,6 +55,13 @@ pub const CHECKS: &[Check] = &[
         project_settings: r#"{"retry":{"enabled":true}}"#,
         expected_request_count: 0..=1,
         expected_error_code: Some("ERR_PI_RETRY_ON"),
+        ..SEAT_SENDS_ONCE
+    },
+    // Pi must await the gate's `agent_end` handler, and then continue the turn before it settles.
+    Check {
+        name: "a resume waits inside the turn",
+        resumes_failure: true,
+        expected_request_count: 2..=2,
         ..SEAT_SENDS_ONCE
     },
     // The gate restores the operator's `PI_CODING_AGENT_DIR`, so Pi must not read it again.
