@@ -245,3 +245,14 @@ test("prepareSeat rejects resumeFailed, and names the upgrade step", (t) => {
   assertThrowsCode(prepare, "ERR_PI_ARGUMENT", "resumeFailed", "run --uid UID --job ID");
   assert.equal(fs.existsSync(seatDir), false);
 });
+
+testNewestRelease(
+  "sessionDir is read from any settings file that Pi can parse",
+  async (t, release) => {
+    const job = await createJob(t, release, OK);
+    const sessionDir = `${job.sandbox.dir}/sessions`;
+    job.seat.configure({ sessionDir, note: "\ud800" });
+    job.seat.assertHealthy(await job.runAttempt(["fix"]), 1);
+    assert.deepEqual([fs.readdirSync(sessionDir).length, job.listJobFiles()], [2, []]);
+  },
+);
