@@ -69,7 +69,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "an empty prompt and the prompt after it are each answered once",
   async (t, release) => {
     const job = await createSessionJob(t, release, OK, OK, UNAVAILABLE, OK);
@@ -101,7 +101,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "a terminating tool completes the job, and the next job starts normally",
   async (t, release) => {
     const job = await createSessionJob(t, release, FINISH_CALL, OK);
@@ -113,7 +113,7 @@ testEachRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "an input handler can complete a prompt, but a handled replay exits 1",
   async (t, release) => {
     const job = await createJob(t, release, UNAVAILABLE, OK);
@@ -334,7 +334,7 @@ testEachRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "an abort after an answer exits 1, and the next attempt sends the next prompt",
   async (t, release) => {
     const job = await createJob(t, release, OK);

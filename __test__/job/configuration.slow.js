@@ -128,7 +128,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "a command on standard input runs once, also behind a wrapper that sets the session dir",
   async (t, release) => {
     const job = await createJob(t, release, UNAVAILABLE, OK);

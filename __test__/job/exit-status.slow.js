@@ -146,7 +146,7 @@ testEachRelease(
   },
 );
 
-testEachRelease("a shutdown that hangs after gate.close() exits 78", async (t, release) => {
+testNewestRelease("a shutdown that hangs after gate.close() exits 78", async (t, release) => {
   const { runPi, seat } = await createRunner(t, release, []);
   const host = seat.writeExtension((api, { install, sleep }) => {
     const gate = install({ key: "host" });

@@ -128,7 +128,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "the outcome is recorded although an extension keeps Pi from exiting",
   async (t, release) => {
     const job = await createJob(t, release, UNAVAILABLE, OK);

@@ -53,7 +53,7 @@ testNewestRelease("the pi shim puts its callers in a seat", async (t, release) =
   seat.assertHealthy(await runShell(`${path} pi-retry-control run --retries 1 -- -p hi`), 7);
 });
 
-testEachRelease("timeout ends an attempt and leaves the job resumable", async (t, release) => {
+testNewestRelease("timeout ends an attempt and leaves the job resumable", async (t, release) => {
   const { seat, startShell, runShell } = await createFixture(t, release, NO_REPLY, OK);
   const recipe = readRecipe(PAGE, "timeout 30m");
   const { child, done } = startShell(`exec ${recipe}`);

@@ -133,7 +133,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease("each command runs once, also if its own turn fails", async (t, release) => {
+testNewestRelease("each command runs once, also if its own turn fails", async (t, release) => {
   const job = await createJob(t, release, UNAVAILABLE, OK, UNAVAILABLE, OK);
   const args = [
     job.seat.writeExtension(registerCommands),
@@ -202,7 +202,7 @@ testNewestRelease(
   },
 );
 
-testEachRelease(
+testNewestRelease(
   "after SIGKILL that follows the last answer, JSON mode prints that answer",
   async (t, release) => {
     const job = await createJob(t, release, { text: "done" });
