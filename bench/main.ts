@@ -7,6 +7,7 @@ import { benchCalls, benchLargeCalls } from "./calls.ts";
 import { benchCommands } from "./commands.ts";
 import { benchJobs, benchWaitingParent } from "./jobs.ts";
 import { benchResume } from "./resume.ts";
+import { benchRetries } from "./retries.ts";
 import { benchStartup } from "./startup.ts";
 import { benchTurns } from "./turns.ts";
 
@@ -18,6 +19,7 @@ const TABLES = new Map([
   ["burst", benchBurst],
   ["turns", benchTurns],
   ["resume", benchResume],
+  ["retries", benchRetries],
   ["jobs", benchJobs],
   ["waiting", benchWaitingParent],
 ]);

@@ -11,7 +11,7 @@ import { formatDuration, formatPercent, printHeading, measurePair, printRow } fr
 const ROUND_COUNT = 11;
 
 /** Prints the CPU time of the whole process, in milliseconds. */
-const CPU_METER = `export default () => process.on("exit", () => {
+export const CPU_METER = `export default () => process.on("exit", () => {
   const { user, system } = process.cpuUsage();
   console.error("\\nCPU", (user + system) / 1000);
 });`;
