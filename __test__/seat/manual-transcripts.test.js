@@ -4,12 +4,15 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { createErrorReply, createUsageLimit, readRecipe } from "../retry/support.js";
 import { createCommandRunner, installCommand } from "../support/command.js";
 import {
   RELEASES,
   ROOT,
   UID,
+  UNAVAILABLE,
   createSandboxWithProvider,
+  createSymlink,
   readJson,
   readText,
   runProcess,
@@ -18,9 +21,12 @@ import {
 
 const HI = { text: "Hi!" };
 
-function sendRateLimit(response) {
-  response.writeHead(429, { "content-type": "application/json", "retry-after": "30" });
-  response.end(JSON.stringify({ error: { message: "Too Many Requests" } }));
+const createRateLimit = (seconds) =>
+  createErrorReply(429, { "retry-after": seconds }, "Too Many Requests");
+
+function writeHost({ project }) {
+  createSymlink(ROOT, `${project}/node_modules/pi-retry-control`);
+  writeFile(`${project}/host.js`, readRecipe("docs/hosts.md", "registerHost"));
 }
 
 async function createSeatWithSubagents(sandbox, runCommand) {
@@ -31,10 +37,14 @@ async function createSeatWithSubagents(sandbox, runCommand) {
 
 /** `replies` has one element for each request that the page's commands send. */
 const PAGES = {
-  "seats.md": { replies: [HI, sendRateLimit] },
+  "seats.md": { replies: [HI, createRateLimit(30)] },
   "commands.md": { replies: [HI, HI] },
   "extensions.md": { replies: [], setUp: createSeatWithSubagents },
   "install.md": { replies: [] },
+  "hosts.md": { replies: [UNAVAILABLE, UNAVAILABLE, HI], setUp: writeHost },
+  "providers.md": { replies: [createUsageLimit({ "retry-after": "7200" })] },
+  "releases.md": { replies: [] },
+  "../README.md": { replies: [createRateLimit(2), { text: "Fixed the bug." }] },
 };
 
 /** Gives the sandbox the layout and the model that the manual shows. */
@@ -64,6 +74,7 @@ function normalizeOutput(text) {
     .replace(/\b[\da-f]{8}-[\da-f-]{27}\b/g, "UUID")
     .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, "TIME")
     .replace(/\b\d+\.\d+\.\d+\b/g, "VERSION")
+    .replace(/ in 2(\.\d)?s$| in 3s$/gm, " in DELAY")
     .replace(/(?<=\S) {2,}/g, "  ");
 }
 
