@@ -2,7 +2,7 @@
 // Pi evaluates an extension again at each reload, and each bundle has its own copy of the gate.
 
 /** Must equal `version` in package.json. */
-export const PACKAGE_VERSION = "0.5.0";
+export const PACKAGE_VERSION = "0.6.0";
 
 /** The key includes the version, so that copies that differ in their data layout share nothing. */
 export const SHARED_STATE_KEY: unique symbol = Symbol.for(`pi-retry-control@${PACKAGE_VERSION}`);
