@@ -147,7 +147,7 @@ async function benchFinishedJobs(): Promise<void> {
   }
 }
 
-export async function benchWaitingParent(): Promise<void> {
+export async function benchWaiting(): Promise<void> {
   using sandbox = new Sandbox();
   using provider = await startProvider((response) => {
     response.writeHead(429, { "content-type": "application/json", "retry-after": "50" });

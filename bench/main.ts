@@ -5,7 +5,7 @@ import os from "node:os";
 import { benchBurst } from "./burst.ts";
 import { benchCalls, benchLargeCalls } from "./calls.ts";
 import { benchCommands } from "./commands.ts";
-import { benchJobs, benchWaitingParent } from "./jobs.ts";
+import { benchJobs, benchWaiting } from "./jobs.ts";
 import { benchResume } from "./resume.ts";
 import { benchRetries } from "./retries.ts";
 import { benchStartup } from "./startup.ts";
@@ -21,7 +21,7 @@ const TABLES = new Map([
   ["resume", benchResume],
   ["retries", benchRetries],
   ["jobs", benchJobs],
-  ["waiting", benchWaitingParent],
+  ["waiting", benchWaiting],
 ]);
 
 const tableNames = [...TABLES.keys()];

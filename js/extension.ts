@@ -16,8 +16,9 @@ export default function retryGate(pi: GateHost): void {
   const gate = getOrCreateGate("");
   if (!gate) closeIfInSeat(url.fileURLToPath(import.meta.url));
   installRetryGate(pi, { piVersions: "verified" });
-  if (gate?.launch.retries) installRetries(pi, gate.launch.retries);
-  if (gate && isRunCommand(gate.launch)) installScriptHooks(pi, gate, gate.launch);
+  if (!gate || !isRunCommand(gate.launch)) return;
+  installRetries(pi, gate);
+  installScriptHooks(pi, gate, gate.launch);
 }
 
 /** A seat's gate file belongs to a managed Pi, so without the seat's variables it closes. */

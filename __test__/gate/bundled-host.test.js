@@ -60,13 +60,15 @@ testEachRelease(
     await deliverAndWait("e");
     assert.deepEqual(seat.turns[3], seat.turns[2], "the failed batch was resumed");
     const failure = { sessionId, model: "lab/m", transient: true, attempt: 1, status: 503 };
-    const times = readDriverState().failures.map(({ time }) => time);
+    const expected = readDriverState().failures.map(({ time, error }) => ({
+      ...failure,
+      time,
+      error,
+    }));
+    assert.equal(expected.length, 2);
     assert.deepEqual(readDriverState(), {
       acknowledged: [..."abcde"],
-      failures: [
-        { ...failure, time: times[0] },
-        { ...failure, time: times[1] },
-      ],
+      failures: expected,
     });
     assert.ok(Date.parse(times[0]) < Date.parse(times[1]), String(times));
 

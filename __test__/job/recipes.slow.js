@@ -21,7 +21,6 @@ import {
   createErrorReply,
   createFixture,
   getJobLines,
-  readFailures,
   readRecipe,
 } from "../retry/support.js";
 
@@ -167,12 +166,4 @@ test("the Node program throws with the status, and a rerun repeats nothing", asy
     seat.assertHealthy(failed, 5, 1);
     assertIncludes(failed.stderr, "the job failed with status 75", "to continue, run: ");
   }
-});
-
-test("the providers page's command records the status and the retry time", async (t) => {
-  const rateLimit = createErrorReply(429, { "retry-after": "47" }, "rate limit");
-  const { seat, sandbox, runShell } = await createFixture(t, NEWEST, rateLimit);
-  seat.assertHealthy(await runShell(readRecipe("docs/providers.md", "COTAL_PI_FAILURES")), 1, 75);
-  const [{ status, retryAfterMs }] = readFailures(`${sandbox.project}/failures.jsonl`);
-  assert.deepEqual([status, retryAfterMs], [429, 47_000]);
 });

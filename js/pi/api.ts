@@ -49,7 +49,7 @@ export interface GateHost {
   getSettings?(): { retry?: { enabled?: unknown }; modelThinkingLevels?: Record<string, string> };
 }
 
-/** The members of Pi's `ExtensionAPI` that change a session. */
+/** The members of Pi's `ExtensionAPI` that act on a session. */
 export interface Actions {
   sendMessage(message: object, options: { triggerTurn: true } | { deliverAs: "steer" }): void;
   /** Releases before 0.84.2 take no options, and expand nothing. */
@@ -57,6 +57,7 @@ export interface Actions {
   appendEntry(customType: string, data?: unknown): void;
   /** Resolves to false if `model` has no credentials. */
   setModel(model: Model): Promise<boolean>;
+  getCommands(): { name: string; source: string }[];
   getThinkingLevel(): string;
   setThinkingLevel(level: string): void;
 }
@@ -136,6 +137,7 @@ interface Events {
   message_start: { message: Message };
   message_end: { message: Message };
   tool_execution_start: unknown;
+  tool_execution_end: unknown;
   context: { messages: Message[] };
   context_with_system: { messages: Message[] };
   before_provider_request: { payload: unknown };

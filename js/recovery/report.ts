@@ -30,8 +30,11 @@ export function reportFailures(pi: GateHost, gate: GateState): void {
   // it does wait for a turn that is started during `agent_settled`.
   onLiveEvent(pi, "agent_settled", (_event, ctx) => {
     const tracker = getTracker(pi, ctx);
-    if (!tracker.turn.failed?.isRetryable || !isScriptMode(ctx)) return undefined;
-    return hasSettleBoundary() ? reportUntilRestarted(tracker) : undefined;
+    const { turn, hasUnreportedFailures } = tracker;
+    const canRestart = isContinuing(turn) || (hasUnreportedFailures && turn.failed?.isRetryable);
+    return canRestart && isScriptMode(ctx) && hasSettleBoundary()
+      ? reportUntilRestarted(tracker)
+      : undefined;
   });
 }
 

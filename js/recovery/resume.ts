@@ -11,8 +11,6 @@ import { restartLastTurn } from "./restart-turn.js";
 import type { RunWait } from "./run-wait.js";
 import type { GateState, Tracker } from "./tracker.js";
 
-export { restartTurn } from "./restart-turn.js";
-
 export interface ResumeOptions {
   /** The delay before the request. A terminal shows a countdown, which Escape cancels. Default: 0. */
   delayMs?: number;

@@ -1,7 +1,7 @@
 // Connects the built-in host of `--retries` to Pi's events.
 
 import { getAddon } from "../addon.js";
-import { getProcessGate } from "../gate/gates.js";
+import type { Gate } from "../gate/gates.js";
 import { type GateHost, onLiveEvent } from "../pi/api.js";
 import { getTracker } from "../recovery/tracker.js";
 import { getSharedValue } from "../shared-state.js";
@@ -9,8 +9,7 @@ import { RetryHost } from "./host.js";
 import { restorePrimaryModel } from "./selection.js";
 
 /** Call in every run of `run`, after the gate has been installed. */
-export function installRetries(pi: GateHost, _options?: string): void {
-  const gate = getProcessGate()!;
+export function installRetries(pi: GateHost, gate: Gate): void {
   const { retries, seatDir } = gate.launch;
   // A reload or a new session must not reset the backoff.
   const host = retries

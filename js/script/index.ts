@@ -2,7 +2,14 @@
 
 import { getAddon } from "../addon.js";
 import type { Launch } from "../gate/variables.js";
-import { type Event, type GateHost, isDisposed, onEvent, onLiveEvent } from "../pi/api.js";
+import {
+  type Event,
+  type GateHost,
+  isDisposed,
+  isScriptMode,
+  onEvent,
+  onLiveEvent,
+} from "../pi/api.js";
 import { waitUntilIdle } from "../recovery/idle.js";
 import { type GateState, getTracker } from "../recovery/tracker.js";
 import { getSharedValue } from "../shared-state.js";
@@ -14,7 +21,7 @@ export function installScriptHooks(pi: GateHost, gate: GateState, launch: Launch
   const script = getSharedValue("script", () => new Script(gate, launch));
 
   onLiveEvent(pi, "session_start", (_event, ctx) => {
-    if (gate.closed || (ctx.mode !== "print" && ctx.mode !== "json")) return;
+    if (gate.closed || !isScriptMode(ctx)) return;
     script.startSession({ ctx, manager: ctx.sessionManager, tracker: getTracker(pi, ctx) });
   });
 

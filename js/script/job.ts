@@ -2,6 +2,7 @@
 
 import type { InputAction, JobAttempt } from "../../index.js";
 import {
+  type Actions,
   type Event,
   type GateHost,
   type Message,
@@ -9,7 +10,8 @@ import {
   onLiveEvent,
 } from "../pi/api.js";
 import { waitUntilIdle } from "../recovery/idle.js";
-import { restartTurn } from "../recovery/resume.js";
+import { restartTurn } from "../recovery/restart-turn.js";
+import { getTracker } from "../recovery/tracker.js";
 import { findLastFailure, isPrompt } from "../turn/history.js";
 import { classifyTurn } from "../turn/outcome.js";
 import { getInjectedMessages } from "../turn/resume-artifacts.js";
@@ -17,10 +19,6 @@ import type { Script } from "./script.js";
 import { getMessagesAfter, getSessionPosition } from "./session.js";
 
 export const HANDLED = { action: "handled" };
-
-interface CommandHost {
-  getCommands(): { name: string; source: string }[];
-}
 
 export function installJobHooks(pi: GateHost, script: Script): void {
   onLiveEvent(pi, "session_start", (_event, ctx) => {
@@ -45,7 +43,9 @@ export function installJobHooks(pi: GateHost, script: Script): void {
   // An abort can follow an answer, and then drops the messages that were queued for the turn.
   onLiveEvent(pi, "agent_end", (_event, ctx) => {
     script.checkFailures();
-    if (ctx.signal?.aborted) script.stop({ type: "unanswered" });
+    // The gate withdraws a run only in order to continue its turn.
+    const isAborted = ctx.signal?.aborted && !getTracker(pi, ctx).turn.isWithdrawn;
+    if (isAborted) script.stop({ type: "unanswered" });
   });
 
   onLiveEvent(pi, "tool_execution_start", (_event, ctx) =>
@@ -54,7 +54,7 @@ export function installJobHooks(pi: GateHost, script: Script): void {
       process.env[name] = value;
     }),
   );
-  onLiveEvent(pi, "tool_execution_end" as never, () => script.updateJob((it) => it.endTool()));
+  onLiveEvent(pi, "tool_execution_end", () => script.updateJob((it) => it.endTool()));
 }
 
 export function getInputAction(
@@ -63,7 +63,7 @@ export function getInputAction(
   { text, images = [] }: Event<"input">,
 ): InputAction | undefined {
   return script.updateJob((attempt: JobAttempt) => {
-    const commands = (pi as GateHost & CommandHost).getCommands();
+    const commands = (pi as GateHost & Actions).getCommands();
     const names = commands.filter(({ source }) => source === "extension").map(({ name }) => name);
     const prompt = { text, images: images as Record<string, string>[] };
     return attempt.handleInput(prompt, names, getSessionPosition(script.session.manager));

@@ -29,14 +29,6 @@ export async function shutDownPi(hasShutDown: () => boolean): Promise<never> {
   return new Promise(() => {});
 }
 
-/** Calls `listener` before Pi's own listeners, and keeps the default action if there are none. */
-export function observeSignal(signal: NodeJS.Signals, listener: () => void): void {
-  process.prependOnceListener(signal, () => {
-    listener();
-    if (process.listenerCount(signal) === 0) process.kill(process.pid, signal);
-  });
-}
-
 /** Pi redirects the stream's own `write` to standard error. */
 function flushStdout(): Promise<unknown> {
   return new Promise((resolve) =>

@@ -12,12 +12,13 @@ import {
   getRecentHistory,
   isDisposed,
 } from "../pi/api.js";
+import { observeSignal } from "../pi/signals.js";
 import { findBlockingFailure, findFinalFailure } from "../recovery/final-failure.js";
 import type { GateState, Tracker } from "../recovery/tracker.js";
 import { EX_CONFIG, appendErrorCode, logError, logWarning, writeLine } from "../stderr.js";
 import { classifyTurn } from "../turn/outcome.js";
 import { type StopReason, getExitStatus } from "./exit-status.js";
-import { SIGTERM_STATUS, observeSignal, shutDownPi } from "./process.js";
+import { SIGTERM_STATUS, shutDownPi } from "./process.js";
 import { getSessionPosition } from "./session.js";
 
 /** The current session. `manager` stays usable after Pi has disposed of `ctx`. */

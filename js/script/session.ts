@@ -1,15 +1,19 @@
 // What a job needs to know about Pi's session.
 
 import type { SessionPosition } from "../../index.js";
-import { type Message, type SessionManager, convertEntriesToMessages } from "../pi/api.js";
+import {
+  type Message,
+  type SessionManager,
+  convertEntriesToMessages,
+  findLastEntry,
+} from "../pi/api.js";
 import { isConversationMessage } from "../turn/history.js";
 
-/** Runs before each tool call, so it follows `parentId` and does not copy the branch. */
 export function getSessionPosition(session: SessionManager): SessionPosition {
-  let entry = session.getLeafEntry();
-  while (entry && !(entry.message && isConversationMessage(entry.message))) {
-    entry = entry.parentId ? session.getEntry(entry.parentId) : undefined;
-  }
+  const entry = findLastEntry(
+    session,
+    ({ message }) => !!message && isConversationMessage(message),
+  );
   // Only `--no-session` leaves the file undefined, and a job rejects that flag.
   return { sessionFile: session.getSessionFile?.() ?? "", lastEntryId: entry?.id };
 }
