@@ -70,7 +70,7 @@ testEachRelease(
       acknowledged: [..."abcde"],
       failures: expected,
     });
-    assert.ok(Date.parse(times[0]) < Date.parse(times[1]), String(times));
+    assert.ok(expected[0].time < expected[1].time);
 
     // The host's extension throws at this reload, and its package is deleted. Retry stays disabled.
     await terminal.submit("/reload", "the launch material is gone");
