@@ -2,7 +2,7 @@
 //!
 //! Each module imports only those after it in this list: [`commands`], [`job`], [`retry`],
 //! [`release`], [`seat`], [`settings`], [`pi`], [`subprocess`], [`fs`], [`node`], [`warning`],
-//! [`error`], [`escape`], [`poll`].
+//! [`error`], [`escape`], [`poll`], [`processes`].
 
 pub mod commands;
 pub mod error;
@@ -12,6 +12,7 @@ pub mod job;
 pub mod node;
 pub mod pi;
 pub mod poll;
+pub mod processes;
 pub mod release;
 pub mod retry;
 pub mod seat;

@@ -11,6 +11,7 @@ use crate::fs::atomic::{self, RESERVED_PREFIX};
 use crate::fs::dir::Dir;
 use crate::fs::read;
 use crate::node::env::SEAT_DIR;
+use crate::processes::find_process_with_variable;
 
 /// The name has a digest of the content, so no launch changes the file that a live Pi reloads.
 pub const NAME: &str = concat!(".pi-retry-control-gate-", env!("SCRIPTS_DIGEST"), ".mjs");
@@ -50,15 +51,7 @@ pub fn remove_outdated_gates(seat: &Seat, dir: &Dir) {
 }
 
 /// A supervised Pi has no lock, so this also searches the initial environment of each process.
-/// It misses a process of another user or outside this PID namespace.
 fn may_have_live_pi(dir: &Dir) -> bool {
-    if run_lock::is_seat_locked(dir) {
-        return true;
-    }
-    let Ok(processes) = std::fs::read_dir("/proc") else { return true };
-    let assignment = format!("{}={}", SEAT_DIR.get_name(), &*dir.path);
-    let environments = processes.flatten().map(|entry| std::fs::read(entry.path().join("environ")));
-    environments.flatten().any(|environment| {
-        environment.split(|&byte| byte == 0).any(|entry| entry == assignment.as_bytes())
-    })
+    run_lock::is_seat_locked(dir)
+        || !matches!(find_process_with_variable(SEAT_DIR.get_name(), &dir.path), Ok(None))
 }
