@@ -333,7 +333,7 @@ test("verify names the failed checks, and rejects a program that is not Pi", asy
   assert.deepEqual([status, ok, piVersion, pi.listRecords()], [1, false, UNLISTED_VERSION, []]);
   assert.deepEqual(
     facts.filter((check) => !check.ok).map(({ name }) => name),
-    ["a seat sends once", POOLED_CHECK],
+    ["a seat sends once", "a resume waits inside the turn", POOLED_CHECK],
   );
 
   const other = await runCommand(pi, "verify", "--pi", "/bin/true");

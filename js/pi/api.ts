@@ -35,6 +35,8 @@ export type SessionManager = GateContext["sessionManager"] & {
   getEntries(): Entry[];
   getEntry(id: string): Entry | undefined;
   getLeafEntry(): Entry | undefined;
+  /** From 0.87.0 on. */
+  buildSessionProjection?: unknown;
 };
 
 export interface Ui {
@@ -232,4 +234,12 @@ export function convertEntriesToMessages(entries: Entry[]): Message[] {
         return omittedIds.has(id) ? { ...message, isOmitted: true } : message;
     }
   });
+}
+
+/**
+ * Returns true if Pi emits `agent_before_settle`. Pi accepts a handler for any event, and a fork has
+ * its own version numbers, so this tests for a method that came with that event.
+ */
+export function hasSettleBoundary(session: SessionManager): boolean {
+  return session.buildSessionProjection !== undefined;
 }

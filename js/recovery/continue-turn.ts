@@ -1,9 +1,8 @@
 // Continues a turn from the `agent_end` of its failed run. If Pi has a queued message, it starts
 // another run by itself. Otherwise the method depends on the release and the mode.
 
-import { type Event, isScriptMode } from "../pi/api.js";
+import { type Event, hasSettleBoundary, isScriptMode } from "../pi/api.js";
 import { pollUntil } from "../poll.js";
-import { hasSettleBoundary } from "../release/running.js";
 import { MARKER } from "../turn/marker.js";
 import { createOmission } from "./hide-artifacts.js";
 import { restartLastTurn } from "./restart-turn.js";
@@ -12,15 +11,16 @@ import type { Binding, GateState, Tracker } from "./tracker.js";
 /** Call before the `agent_end` handler returns. Resolves to whether Pi has started another run. */
 export async function continueTurn(gate: GateState, tracker: Tracker): Promise<boolean> {
   const { binding } = tracker;
+  const hasBoundary = hasSettleBoundary(tracker.session);
   const resultIndex = tracker.turn.resumeResults.length;
   const getResult = (): boolean | undefined => tracker.turn.resumeResults[resultIndex];
 
   // Print mode would go on to its next prompt as soon as Pi is idle.
-  const steersMarker = binding !== undefined && !hasSettleBoundary() && isScriptMode(binding.ctx);
+  const steersMarker = binding !== undefined && !hasBoundary && isScriptMode(binding.ctx);
   tracker.dispatchEvent({ type: "resume", by: steersMarker ? "steering" : "continuation" });
   if (steersMarker) binding.pi.sendMessage(MARKER, { deliverAs: "steer" });
   const unsubscribe =
-    binding && hasSettleBoundary()
+    binding && hasBoundary
       ? continueBeforeSettling(binding, () => getResult() === undefined)
       : undefined;
 

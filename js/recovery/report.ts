@@ -6,9 +6,14 @@
 //
 // In `agent_end` and `context`, Pi's run waits for the handlers.
 
-import { type Context, type GateHost, isScriptMode, onLiveEvent } from "../pi/api.js";
+import {
+  type Context,
+  type GateHost,
+  hasSettleBoundary,
+  isScriptMode,
+  onLiveEvent,
+} from "../pi/api.js";
 import { pollUntil } from "../poll.js";
-import { hasSettleBoundary } from "../release/running.js";
 import { runAndLogError } from "../stderr.js";
 import { isContinuing } from "../turn/state.js";
 import { recordAbortOn, withdrawRun } from "./abort.js";
@@ -32,7 +37,7 @@ export function reportFailures(pi: GateHost, gate: GateState): void {
     const tracker = getTracker(pi, ctx);
     const { turn, hasUnreportedFailures } = tracker;
     const canRestart = isContinuing(turn) || (hasUnreportedFailures && turn.failed?.isRetryable);
-    return canRestart && isScriptMode(ctx) && hasSettleBoundary()
+    return canRestart && isScriptMode(ctx) && hasSettleBoundary(tracker.session)
       ? reportUntilRestarted(tracker)
       : undefined;
   });

@@ -8,12 +8,6 @@ export function getRunningPi(): PiInstallation | undefined {
   return getSharedValue("runningPi", findRunningPi);
 }
 
-/** Returns true from Pi 0.87.0 on, which has `agent_before_settle`. */
-export function hasSettleBoundary(): boolean {
-  const [major = 0, minor = 0] = getRunningPi()?.version.split(".").map(Number) ?? [];
-  return major > 0 || minor >= 87;
-}
-
 function findRunningPi(): PiInstallation | undefined {
   for (const file of listCandidatePaths()) {
     const installation = getAddon().PiInstallation.find(file);

@@ -4,11 +4,10 @@ import type { RetryScheduler } from "../../index.js";
 import { getAddon } from "../addon.js";
 import { escapeControlCharacters, formatError, getErrorCode } from "../errors.js";
 import type { Gate } from "../gate/gates.js";
-import { type Context, getModelName, isScriptMode } from "../pi/api.js";
+import { type Context, getModelName, hasSettleBoundary, isScriptMode } from "../pi/api.js";
 import { Deadline } from "../recovery/deadline.js";
 import { resumeTurn } from "../recovery/resume.js";
 import type { Binding, GateState, Tracker } from "../recovery/tracker.js";
-import { hasSettleBoundary } from "../release/running.js";
 import { appendErrorCode, logError, logWarning } from "../stderr.js";
 import type { FailedRun } from "../turn/event.js";
 import { type Fallback, dropsImages, resolveFallback } from "./fallbacks.js";
@@ -90,7 +89,8 @@ export class RetryHost implements GateState {
       return this.#log(binding.ctx, line);
     }
     // Before 0.87.0, print mode has moved on by the time that a summary is known to have failed.
-    const isTooLate = !tracker.wait && isScriptMode(binding.ctx) && !hasSettleBoundary();
+    const isTooLate =
+      !tracker.wait && isScriptMode(binding.ctx) && !hasSettleBoundary(tracker.session);
     if (signal.aborted || isTooLate) return;
 
     const model = getModelName(binding.ctx.model!);
