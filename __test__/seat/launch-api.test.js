@@ -78,7 +78,9 @@ test("a relaunch restores a modified ready extension, and does not rewrite an in
 });
 
 test("a seat does not inherit the variables of the run that it is launched from", (t) => {
-  const runVariables = ["RUN", "PID", "TRIED"].map((name) => `COTAL_PI_RETRY_CONTROL_${name}`);
+  const runVariables = ["RUN", "PID", "VISITED_WRAPPERS", "RETRIES"].map(
+    (name) => `COTAL_PI_RETRY_CONTROL_${name}`,
+  );
   const { env } = launchSeat(createSandbox(t), {
     env: Object.fromEntries(runVariables.map((name) => [name, "1"])),
   });
