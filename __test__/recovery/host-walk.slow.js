@@ -109,6 +109,13 @@ const STEPS = {
     await host.cancelTurn();
     assert.deepEqual(host.listInbox(), host.sentIds.slice(-2));
   },
+  async "Escape during the countdown, just after a compaction"(host) {
+    const offset = host.terminal.raw.length;
+    await host.sendMessageWithReplies(FULL_CONTEXT);
+    await host.terminal.waitForText("Compacted from", offset);
+    await host.startCountdown(LONG_DELAY_SECONDS);
+    await host.cancelTurn();
+  },
   async "Escape during the countdown, then a kill"(host) {
     await host.startCountdown(LONG_DELAY_SECONDS);
     await host.cancelTurn();

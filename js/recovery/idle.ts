@@ -1,7 +1,7 @@
 // Polls a session until a turn can start and run alone.
 
 import { pollUntil } from "../poll.js";
-import { isBusy } from "../turn/state.js";
+import { canTurnContinue, isBusy } from "../turn/state.js";
 import type { GateState, Tracker } from "./tracker.js";
 
 /** Returns the tracker of the session that is current at the time of the call. */
@@ -30,7 +30,9 @@ export function pollSession(
 ): Promise<void> {
   const isFinished = async (): Promise<boolean> => {
     const tracker = getTracker();
-    if (isPiIdle(tracker)) tracker.dispatchEvent({ type: "idle" });
+    if (tracker.binding?.ctx.isIdle() && !canTurnContinue(tracker.turn)) {
+      tracker.dispatchEvent({ type: "idle" });
+    }
     if (gate.closed) return new Promise(() => {});
     if (predicate(tracker)) return true;
     // A backoff can take hours, and Pi is busy for all of it.

@@ -93,6 +93,14 @@ export function isBusy({ pendingResume, inferred }: TurnState): boolean {
   return pendingResume !== undefined || (inferred !== undefined && isInferredBusy(inferred));
 }
 
+/**
+ * Returns true if the turn can have another run although `ctx.isIdle()` is true. A summary from
+ * before the latest run can still make Pi busy, but continues no turn.
+ */
+export function canTurnContinue(state: TurnState): boolean {
+  return state.pendingResume !== undefined || (state.isCompacting === true && isBusy(state));
+}
+
 /** Returns true from the end of a wait in `agent_end` until the turn has continued. */
 export function isContinuing({ pendingResume }: TurnState): boolean {
   return pendingResume === "continuation" || pendingResume === "steered";
