@@ -130,6 +130,21 @@ for (const [what, faults] of Object.entries({ SIGKILL: KILL_FAULTS, "an error": 
     }));
 }
 
+test("a migration does not take the operator's inaccessible entry for a missing one", async (t) => {
+  const traceRun = async (inject) => {
+    const sandbox = createSandbox(t);
+    createOutdatedSeat(sandbox);
+    return { sandbox, ...(await traceCall(sandbox, "run", inject)) };
+  };
+  const { sandbox: control, calls } = await traceRun();
+  const { name, when } = calls.find(({ line }) =>
+    line.includes(`"${control.operatorDir}/state", {`),
+  );
+  const { sandbox, stderr } = await traceRun(`${name}:error=EACCES:when=${when}`);
+  assert.match(stderr, /cannot inspect .*state/);
+  assert.equal(readText(`${sandbox.operatorDir}/state/policy`), "policy");
+});
+
 for (const [name, applyChange] of Object.entries({
   "a project with retry on": (sandbox) => writeFile(sandbox.projectFile, RETRY_ON),
   "a seat with retry on": (sandbox) => writeFile(sandbox.seatFile, RETRY_ON),

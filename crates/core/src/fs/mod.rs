@@ -34,8 +34,17 @@ pub fn resolve_path(path: &str) -> Result<AbsolutePath> {
 /// Calls `stat`. Returns `None` where Node's `existsSync` returns false, except that an I/O fault
 /// such as `EIO` is an error.
 pub fn stat_path(path: impl AsRef<OsStr>) -> Result<Option<Stat>> {
-    match retry_on_intr(|| rustix::fs::stat(path.as_ref())) {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
+    stat_ignoring(path.as_ref(), &[Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::ACCESS])
+}
+
+/// Like [`stat_path`], but `EACCES` is an error too, since the entry may exist.
+pub fn stat_accessible_path(path: impl AsRef<OsStr>) -> Result<Option<Stat>> {
+    stat_ignoring(path.as_ref(), &[Errno::NOENT, Errno::NOTDIR, Errno::LOOP])
+}
+
+fn stat_ignoring(path: &OsStr, missing_errnos: &[Errno]) -> Result<Option<Stat>> {
+    match retry_on_intr(|| rustix::fs::stat(path)) {
+        Err(errno) if missing_errnos.contains(&errno) => Ok(None),
         stat => stat.map(Some).map_err(|errno| Error::from_errno(path, "inspect", errno)),
     }
 }

@@ -19,7 +19,7 @@ use crate::fs::atomic::RESERVED_PREFIX;
 use crate::fs::copy::{self, EntryAt};
 use crate::fs::dir::Dir;
 use crate::fs::listing::READABLE;
-use crate::fs::{NAME_MAX, get_file_type, ignore_errno, stat_path};
+use crate::fs::{NAME_MAX, get_file_type, ignore_errno, stat_accessible_path};
 use crate::seat::{Seat, pool};
 
 const SIDE_FILE_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
@@ -131,7 +131,7 @@ impl<'a> Entry<'a> {
     /// Returns true if SQLite would read this file as a side file once it is at `destination`.
     pub fn would_be_side_file(&self, destination: &Entry) -> Result<bool> {
         let Some(database) = destination.get_database() else { return Ok(false) };
-        let database_stat = stat_path(database.get_path())?;
+        let database_stat = stat_accessible_path(database.get_path())?;
         Ok(self.is_regular_file()? && database_stat.is_some_and(|it| get_file_type(&it).is_file()))
     }
 

@@ -140,7 +140,7 @@ impl<'a> Migration<'a> {
             existing.is_none() && self.operator.stat_entry(name)?.is_none()
         } else if let Some(target) = read_launch_link(self.seat, primary, name)? {
             // 0.3.0 linked the primary seat to the entries of secondary seats.
-            let is_link_to_entry = fs::stat_path(&target)?
+            let is_link_to_entry = fs::stat_accessible_path(&target)?
                 .is_some_and(|target_stat| fs::is_same_file(&target_stat, &stat));
             is_link_to_entry || supersedes_target(&stat, &target)?
         } else {
@@ -260,7 +260,7 @@ fn find_created_entry<'a>(
 /// Returns true if `target` does not exist, or if both are regular files and `entry` was written
 /// after the last change of `target`, as by a save by rename.
 fn supersedes_target(entry: &Stat, target: &Path) -> Result<bool> {
-    let Some(target_stat) = fs::stat_path(target)? else { return Ok(true) };
+    let Some(target_stat) = fs::stat_accessible_path(target)? else { return Ok(true) };
     // The ctime also advances when the operator moves or links an older file to that name.
     let link_stat = rustix::fs::lstat(target).unwrap_or(target_stat);
     let changed_at = fs::get_ctime(&target_stat).max(fs::get_ctime(&link_stat));
